@@ -1,0 +1,30 @@
+// Package proc starts a server's process and ends it completely.
+//
+// A process runs without a shell, with exactly the environment it is given, as
+// the leader of its own group: a process group on Unix, a Job Object on
+// Windows. Every process must be stopped, even one that has exited, because
+// [Process.Stop] is what ends the rest of the group and frees the descriptors.
+// On Unix a descendant that leaves the group is out of reach.
+//
+// # Concurrency
+//
+// Every method is safe for concurrent use. A [Process] has two goroutines, both
+// ended by Stop: one drains stderr, and one waits for the leader's exit, apart
+// from the pipes, which a descendant may hold open. On Linux 5.3 and later
+// neither occupies a thread. On Unix a [Warden] has two more, ended by Close:
+// one forks, on a thread of its own, and one replaces the watcher if it dies.
+//
+// # A killed host
+//
+// On Unix the watcher, one sh for each Warden, kills every remaining group when
+// the host's end of its pipe closes. On Linux each leader also has the
+// parent-death signal, which covers the leader alone: in the moment between
+// its fork and the watcher hearing of it, and on a system with no sh. On
+// Windows the kernel ends a job when the host's handle to it closes.
+//
+// # Platforms
+//
+// The tests run on Linux. The macOS and Windows code is only cross-compiled
+// and vetted, and has never been run, except for the quoting for cmd.exe, whose
+// output is tested on Linux. Other systems are not supported.
+package proc

@@ -1,0 +1,134 @@
+package proc
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"strconv"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// groupAttr asks for a new group, whose leader gets onHostDeath when the thread
+// that forked it ends.
+func groupAttr(onHostDeath syscall.Signal) *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: onHostDeath}
+}
+
+// openPidfd puts a handle to the leader on the runtime's poller, if the kernel
+// and its sandbox allow one.
+func (g *group) openPidfd() {
+	fd, err := unix.PidfdOpen(g.pid, 0)
+	if err != nil {
+		return
+	}
+	// If this fails the file is not pollable, which awaitLeader allows for.
+	_ = unix.SetNonblock(fd, true)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.pidfd = os.NewFile(uintptr(fd), "pidfd")
+}
+
+// awaitLeader waits for the leader's exit and leaves it a zombie.
+func (g *group) awaitLeader() string {
+	if raw, err := g.pidfd.SyscallConn(); err == nil {
+		_ = raw.Read(func(fd uintptr) bool { return pollNow(fd, unix.POLLIN) != 0 })
+	}
+	// Without a pidfd, this is where a thread waits.
+	return g.peekStatus()
+}
+
+// childInfo is the layout of siginfo_t for SIGCHLD, whose fields x/sys hides.
+type childInfo struct {
+	_      [3]int32
+	_      [0]uintptr // aligns the union
+	_      [2]int32   // pid and uid
+	status int32
+}
+
+// The values of si_code for a child's end, and the core flag of a wait status.
+const (
+	codeExited = 1
+	codeDumped = 3
+	coreFlag   = 0x80
+)
+
+func (g *group) peekStatus() string {
+	var info unix.Siginfo
+	err := error(unix.EINTR)
+	for errors.Is(err, unix.EINTR) {
+		err = unix.Waitid(unix.P_PID, g.pid, &info, unix.WEXITED|unix.WNOWAIT, nil)
+	}
+	child := (*childInfo)(unsafe.Pointer(&info))
+	switch {
+	case err != nil:
+		g.disown()
+		return unknownStatus
+	case info.Code == codeExited:
+		return describe(unix.WaitStatus(child.status << 8))
+	case info.Code == codeDumped:
+		return describe(unix.WaitStatus(child.status | coreFlag))
+	default:
+		return describe(unix.WaitStatus(child.status))
+	}
+}
+
+// signalProcessGroup is PIDFD_SIGNAL_PROCESS_GROUP, known since Linux 6.9.
+const signalProcessGroup = 1 << 2
+
+// sendLeaderless prefers the pidfd, which names this very group whatever has
+// become of its number.
+func (g *group) sendLeaderless(sig unix.Signal) error {
+	err := error(unix.ENOSYS)
+	control(g.pidfd, func(fd uintptr) { err = unix.PidfdSendSignal(int(fd), sig, nil, signalProcessGroup) })
+	if err == nil || errors.Is(err, unix.ESRCH) {
+		return err
+	}
+	return g.sendByID(sig)
+}
+
+// onlyZombies takes a census of a group that signals still reach. If it finds
+// no member at all, /proc may be hiding one, and the answer is no.
+func (g *group) onlyZombies() bool {
+	if g.witness != 0 && g.includes(g.witness) && !isZombie(g.witness) {
+		return false
+	}
+	dir, err := os.Open("/proc")
+	if err != nil {
+		return false
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(0)
+	found := false
+	for _, name := range names {
+		pid, err := strconv.Atoi(name)
+		if err != nil || !g.includes(pid) {
+			continue
+		}
+		if !isZombie(pid) {
+			g.witness = pid
+			return false
+		}
+		found = true
+	}
+	return found && err == nil
+}
+
+func (g *group) includes(pid int) bool {
+	pgid, err := unix.Getpgid(pid)
+	return err == nil && pgid == g.pid
+}
+
+// isZombie also counts threads: a process whose main thread has ended shows as
+// a zombie while the others run.
+func isZombie(pid int) bool {
+	const state, threads = 0, 17 // positions after the command's name
+	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	if err != nil {
+		return false
+	}
+	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
+	return len(fields) > threads && string(fields[state]) == "Z" && string(fields[threads]) == "1"
+}

@@ -1,0 +1,169 @@
+package proc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"time"
+)
+
+var (
+	errExited       = fmt.Errorf("the process has exited: %w", io.ErrClosedPipe)
+	errWardenClosed = errors.New("the supervisor is closed")
+)
+
+// longAgo is a deadline that interrupts a pipe's blocked and later operations.
+var longAgo = time.Unix(1, 0)
+
+// Process is a leader and its group. Reading it reads the leader's stdout, and
+// writing it writes to the leader's stdin.
+type Process struct {
+	group  *group
+	stdin  *os.File
+	stdout *outlet // nil if merged into stderr
+	stderr *drain
+
+	exited chan struct{}
+	status string // written before exited is closed
+
+	firstStop sync.Once
+	killNow   context.CancelFunc // set by firstStop
+	stopped   chan struct{}
+	stopErr   error // written before stopped is closed
+}
+
+// stdio holds one side's ends of stdin, stdout and stderr. Any may be nil.
+type stdio struct{ in, out, err *os.File }
+
+func (s stdio) close() {
+	for _, f := range []*os.File{s.in, s.out, s.err} {
+		_ = f.Close()
+	}
+}
+
+// Start runs spec. Its errors never contain the text of Args or Env.
+func (w *Warden) Start(spec Spec) (*Process, error) {
+	p, err := w.start(spec)
+	if err != nil {
+		return nil, spec.failure(err)
+	}
+	return p, nil
+}
+
+func (w *Warden) start(spec Spec) (*Process, error) {
+	if err := spec.checkText(); err != nil {
+		return nil, err
+	}
+	path, err := spec.resolve()
+	if err != nil {
+		return nil, err
+	}
+	host, child, err := openStdio(spec.MergeStdout)
+	defer child.close()
+	var g *group
+	if err == nil {
+		g, err = w.spawn(path, spec, child)
+	}
+	if err != nil {
+		host.close()
+		return nil, err
+	}
+	p := &Process{
+		group:   g,
+		stdin:   host.in,
+		stderr:  startDrain(host.err, spec.Stderr),
+		exited:  make(chan struct{}),
+		stopped: make(chan struct{}),
+	}
+	if host.out != nil {
+		p.stdout = &outlet{pipe: host.out}
+	}
+	go p.watchExit()
+	return p, nil
+}
+
+// openStdio returns what it has opened even when it fails.
+func openStdio(mergeStdout bool) (host, child stdio, err error) {
+	if host.in, child.in, err = pipeToChild(); err != nil {
+		return host, child, err
+	}
+	if host.err, child.err, err = pipeFromChild(); err != nil || mergeStdout {
+		child.out = child.err
+		return host, child, err
+	}
+	host.out, child.out, err = pipeFromChild()
+	return host, child, err
+}
+
+func (p *Process) watchExit() {
+	p.status = p.group.awaitLeader()
+	// Stdin stays open, so that Unread can still look into it.
+	_ = p.stdin.SetWriteDeadline(longAgo)
+	if p.stdout != nil {
+		p.stdout.seal()
+	}
+	p.stderr.flush()
+	close(p.exited)
+}
+
+// PID returns the leader's process id.
+func (p *Process) PID() int { return p.group.pid }
+
+// Read reads stdout. Once the leader has exited it returns what the pipe held
+// at that moment, even after Stop, and then io.EOF. The end of stdout can come
+// before Exited is closed.
+func (p *Process) Read(b []byte) (int, error) {
+	if p.stdout != nil {
+		return p.stdout.read(b)
+	}
+	select {
+	case <-p.exited:
+	case <-p.stopped:
+	}
+	return 0, io.EOF
+}
+
+// Write writes to stdin. It fails once the leader has exited or Stop has
+// begun. The count is exact even then, except that on Windows an interrupted
+// write may have delivered more than it counts, though never all of b.
+func (p *Process) Write(b []byte) (int, error) {
+	n, err := p.stdin.Write(b)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return n, errExited
+	}
+	if err != nil {
+		return n, fmt.Errorf("write to stdin: %w", withoutPath(err))
+	}
+	return n, nil
+}
+
+// Exited is closed once the leader has exited and all that it wrote to stderr
+// has reached Spec.Stderr, whoever else still holds the pipes.
+func (p *Process) Exited() <-chan struct{} { return p.exited }
+
+// ExitStatus says how the leader ended, such as "exit status 3" or
+// "signal: killed". It is empty until Exited is closed.
+func (p *Process) ExitStatus() string {
+	select {
+	case <-p.exited:
+		return p.status
+	default:
+		return ""
+	}
+}
+
+// Unread returns how many bytes written to stdin nobody has read, and whether
+// that is final because no reader is left. It never blocks. Off Linux, and
+// once Stop has begun, it returns 0 and false.
+func (p *Process) Unread() (n int, final bool) { return unread(p.stdin) }
+
+// control runs f on the descriptor of file, unless file is closed. It does not
+// wait for a Read or Write.
+func control(file *os.File, f func(fd uintptr)) {
+	if raw, err := file.SyscallConn(); err == nil {
+		_ = raw.Control(f)
+	}
+}

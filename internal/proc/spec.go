@@ -1,0 +1,174 @@
+package proc
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// Spec describes a process to start.
+type Spec struct {
+	// Command is looked up in the PATH of Env, with its PATHEXT on Windows.
+	// A relative path with a separator is relative to Dir.
+	Command string
+	Args    []string
+	// Dir is the working directory. Empty means the host's.
+	Dir string
+	// Env is the complete environment, as NAME=value. Nothing is inherited.
+	// Of entries with the same name, the last counts.
+	Env []string
+	// Stderr receives the process's stderr, from one goroutine, until Stop
+	// returns. It must not block, and its errors are ignored. It may be nil.
+	Stderr io.Writer
+	// MergeStdout sends stdout to Stderr as well. Read then waits for the
+	// leader's exit and returns io.EOF.
+	MergeStdout bool
+}
+
+// BaseEnv returns the few variables of the host's environment that programs
+// need in order to run. None of them holds a credential.
+func BaseEnv() []string {
+	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		name := envName(entry)
+		return !slices.Contains(baseNames, name) && !slices.Contains(localeNames, name)
+	})
+}
+
+// localeNames are spelled out because sshd commonly accepts any LC_ variable,
+// which makes that prefix a way to carry tokens to another machine.
+var localeNames = []string{
+	"LANG", "LANGUAGE", "TZ", "LC_ALL", "LC_ADDRESS", "LC_COLLATE", "LC_CTYPE",
+	"LC_IDENTIFICATION", "LC_MEASUREMENT", "LC_MESSAGES", "LC_MONETARY",
+	"LC_NAME", "LC_NUMERIC", "LC_PAPER", "LC_TELEPHONE", "LC_TIME",
+}
+
+// LookPath returns the absolute path of the executable that Start would run.
+// Relative entries of PATH are skipped, so that a file in the working
+// directory cannot pose as an installed program.
+func LookPath(spec Spec) (string, error) {
+	path, err := spec.resolve()
+	if err != nil {
+		return "", spec.failure(err)
+	}
+	return path, nil
+}
+
+// failure names the command as it was given: the resolved path would repeat a
+// part of Env.
+func (s Spec) failure(cause error) error {
+	return fmt.Errorf("cannot run %q: %w", s.Command, cause)
+}
+
+func (s Spec) resolve() (string, error) {
+	if s.Command == "" {
+		return "", fmt.Errorf("the command is empty: %w", exec.ErrNotFound)
+	}
+	dir, err := s.workDir()
+	if err != nil {
+		return "", err
+	}
+	if !strings.ContainsAny(s.Command, pathMarks) {
+		return s.searchPath()
+	}
+	return s.executable(absolute(dir, s.Command))
+}
+
+func (s Spec) workDir() (string, error) {
+	dir, err := filepath.Abs(s.Dir)
+	if s.Dir == "" && err != nil && (filepath.IsAbs(s.Command) || !strings.ContainsAny(s.Command, pathMarks)) {
+		return "", nil // A host whose own directory was deleted can still run these.
+	}
+	if err == nil && s.Dir != "" {
+		var info fs.FileInfo
+		if info, err = os.Stat(s.Dir); err == nil && !info.IsDir() {
+			err = syscall.ENOTDIR
+		}
+	}
+	if err != nil {
+		return "", fmt.Errorf("working directory %q: %w", s.Dir, withoutPath(err))
+	}
+	return dir, nil
+}
+
+func (s Spec) searchPath() (string, error) {
+	list := s.getenv("PATH")
+	if list == "" {
+		return "", fmt.Errorf("%w: the server's environment has no PATH", exec.ErrNotFound)
+	}
+	failure := exec.ErrNotFound
+	for _, dir := range filepath.SplitList(list) {
+		if !filepath.IsAbs(dir) {
+			continue
+		}
+		path, err := s.executable(filepath.Join(dir, s.Command))
+		if err == nil {
+			return path, nil
+		}
+		if errors.Is(err, errNotExecutable) {
+			failure = fmt.Errorf("found in PATH, but %w", err)
+		}
+	}
+	return "", failure
+}
+
+var (
+	errNotExecutable = fmt.Errorf("the file is not executable: %w", fs.ErrPermission)
+	errDirectory     = fmt.Errorf("it is a directory: %w", fs.ErrPermission)
+)
+
+func checkIsFile(path string) error {
+	info, err := os.Stat(path)
+	if err == nil && info.IsDir() {
+		return errDirectory
+	}
+	return withoutPath(err)
+}
+
+func withoutPath(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}
+
+// checkText refuses what no system can pass to a process. It gives positions,
+// since the text may be a secret.
+func (s Spec) checkText() error {
+	for i, arg := range s.Args {
+		if strings.ContainsRune(arg, 0) {
+			return fmt.Errorf("argument %d contains a NUL byte: %w", i+1, fs.ErrInvalid)
+		}
+	}
+	for i, entry := range s.Env {
+		if strings.ContainsRune(entry, 0) || !strings.Contains(entry, "=") {
+			return fmt.Errorf("environment entry %d is not NAME=value or contains a NUL byte: %w", i+1, fs.ErrInvalid)
+		}
+	}
+	return nil
+}
+
+func (s Spec) getenv(name string) string {
+	for _, entry := range slices.Backward(s.Env) {
+		if envName(entry) == name {
+			_, value, _ := strings.Cut(entry, "=")
+			return value
+		}
+	}
+	return ""
+}
+
+// environ returns Env with each name once, since programs disagree on which of
+// two entries counts. It is sorted by name, as Windows requires.
+func (s Spec) environ() []string {
+	env := slices.Clone(s.Env)
+	slices.Reverse(env)
+	slices.SortStableFunc(env, func(a, b string) int { return strings.Compare(envName(a), envName(b)) })
+	return slices.CompactFunc(env, func(a, b string) bool { return envName(a) == envName(b) })
+}
