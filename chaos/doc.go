@@ -1,0 +1,107 @@
+// Package chaos is an MCP server that misbehaves on request and keeps a
+// [Ledger] of what it really did, so that a test can judge any client by the
+// server's own record. Until told otherwise it follows the specification, in
+// the legacy era (2025-11-25 and earlier) and the modern one (2026-07-28).
+//
+// A [Server] outlives its crashes; each life is an incarnation. [NewProcess]
+// runs incarnations as real processes over stdio, and [NewMemory] runs them as
+// goroutines that work inside [testing/synctest]. Faults of the whole server
+// are set in a [Script]. Faults of one call travel in its arguments.
+//
+// # Concurrency
+//
+// Every exported method is safe for concurrent use. An incarnation has one
+// goroutine that reads and one for each open request. Requests begin in the
+// order they arrived and then overlap. All of them end with the incarnation.
+// Past 65,536 open requests it drops new ones, and records the fault
+// "overloaded".
+//
+// # Calls
+//
+// The tools [Act], [Read] and [Put] differ only in their annotations. Each
+// takes an id, which names the call in the ledger, and a list of steps:
+//
+//	{"id": "c1", "do": ["progress 3", "run", "crash"]}
+//
+// [Args] builds that object. Steps run in order. A call that is still
+// unanswered after the last one answers with the text "done c1", followed by a
+// line for each answer and report. Without a run step, the side effect runs
+// just before the result is sent: "crash" dies without running it, and "run",
+// "crash" dies after. An unknown or malformed step fails the call with error
+// -32602 before any step runs.
+//
+// The prefix "once" limits a step to the first attempt of its id, and
+// "first N" to the first N: "once crash", "first 2 error -32603". Attempts are
+// counted in the ledger, so across crashes. A new round of questions continues
+// an attempt; the same round sent again is a new one.
+//
+// Below, D is a duration such as 50ms, and N is a count, which may end in KiB,
+// MiB or GiB. Steps marked ! record a [Fault] under their name.
+//
+//	Step                    What it does
+//	----------------------  ----------------------------------------------------------
+//	run                     run the side effect
+//	reply                   answer now, and carry on: "reply", "crash"
+//	sleep D                 wait, unless the call is cancelled
+//	progress N [D]          report progress N times, D before each, if the call has a token
+//	env NAME                report "NAME=value" or "NAME is unset"
+//	env-names               report the name of each environment variable
+//	cwd                     report the working directory
+//
+//	busy D                ! wait; the whole call ignores cancellation and answers late
+//	hang                  ! never answer this call
+//	freeze [D]            ! the whole server reads, but says and runs nothing, for D or for good
+//	deaf [D]              ! stop reading, for D or for good; the call carries on
+//	crash                 ! write a line to stderr and exit with status 3
+//	close-stdout          ! close stdout and stay alive
+//	spawn                 ! start a child and carry on (processes only)
+//	orphan                ! start a child that holds the pipes and ignores SIGTERM,
+//	                        then crash (processes only)
+//
+//	ask [N]                 ask a form question, or N at once, and wait for the answers
+//	ask-url                 ask a URL question
+//	ask-forever           ! ask again after every answer
+//	need-url              ! on the first attempt, fail with -32042 and one URL question
+//	withdraw D            ! ask, and after D cancel the question if it is open (legacy only)
+//	flood-questions N     ! ask N questions; in the legacy era, without waiting
+//
+//	error CODE            ! answer with a JSON-RPC error; no implied run
+//	is-error              ! answer with an isError result; no implied run
+//	duplicate             ! answer twice
+//	string-id             ! answer with the request's id as a string
+//	big N [first|last]    ! answer with a message of N bytes, its id first or last
+//	nest N                ! answer with a message nested N deep (at least 4)
+//	endless-line          ! begin an answer and never end it
+//	truncate              ! answer with a line that is cut off after the id
+//	undecodable           ! answer with valid JSON whose content is a number
+//	unknown-block         ! answer with an unknown content block between two texts
+//	task                  ! answer with a task that nobody asked for
+//
+//	stdout TEXT           ! write a line of text to stdout
+//	json-log              ! write a JSON log line to stdout, with the request's "id"
+//	null-error            ! send an error whose id is null
+//	stray                 ! send a reply to a request that was never made
+//	flood N               ! send N log notifications
+//	stderr TEXT             write a line to stderr (in memory, stderr is discarded)
+//	stderr-flood N        ! write N bytes to stderr
+//
+//	add-tool NAME [N]       offer a tool like act until the incarnation ends, and send
+//	                        list_changed once or N times
+//	remove-tool NAME [N]    withdraw any tool, likewise
+//	list-changed [N]        send list_changed; in the modern era, to the listen
+//	                        streams that asked for it
+//	end-listen            ! end every subscriptions/listen stream
+//
+// # Questions
+//
+// A question's message begins with its call's id and a colon. A form has one
+// optional string field, "answer". Each answer adds a line such as
+// "accept blue" or "decline" to the result. A client that did not declare the
+// mode of elicitation gets an error instead of a question.
+//
+// In the modern era a question is an input_required result, and any
+// incarnation can continue the call without repeating earlier steps. In the
+// legacy era it is a request of the server's, which stays open if the call is
+// cancelled. There, two sequences give a late question that nothing links to a
+// call: "reply", "sleep 1s", "ask", and, once cancelled, "busy 1s", "ask".
+package chaos

@@ -1,0 +1,120 @@
+package chaos
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+)
+
+const (
+	codeParse              = -32700
+	codeInvalidRequest     = -32600
+	codeUnknownMethod      = -32601
+	codeInvalidParams      = -32602
+	codeInternal           = -32603
+	codeMissingCapability  = -32021
+	codeUnsupportedVersion = -32022
+	codeURLRequired        = -32042
+)
+
+// An object is a JSON object on its way out.
+type object map[string]any
+
+// A message is a request, a notification or a response, in either direction.
+type message struct {
+	JSONRPC string          `json:"jsonrpc"`
+	ID      json.RawMessage `json:"id,omitempty"`
+	Method  string          `json:"method,omitempty"`
+	Params  json.RawMessage `json:"params,omitempty"`
+	Result  json.RawMessage `json:"result,omitempty"`
+	Error   *rpcError       `json:"error,omitempty"`
+}
+
+var nullID = json.RawMessage("null")
+
+func (m message) bytes() []byte {
+	m.JSONRPC = "2.0"
+	return encode(m)
+}
+
+func (m message) reader() io.Reader { return bytes.NewReader(m.bytes()) }
+
+func notification(method string, params object) []byte {
+	return message{Method: method, Params: encode(params)}.bytes()
+}
+
+// An rpcError, returned by a method or a step, is sent to the client.
+type rpcError struct {
+	Code    int    `json:"code"`
+	Message string `json:"message"`
+	Data    any    `json:"data,omitempty"`
+}
+
+func (e *rpcError) Error() string { return e.Message }
+
+func failure(code int, format string, args ...any) *rpcError {
+	return &rpcError{Code: code, Message: "chaos: " + fmt.Sprintf(format, args...)}
+}
+
+// encode takes only values built in this package, all of which have a JSON form.
+func encode(v any) json.RawMessage {
+	b, err := json.Marshal(v)
+	if err != nil {
+		panic(err)
+	}
+	return b
+}
+
+// params holds the parameters of every method that the server knows.
+type params struct {
+	Meta struct {
+		Version       string          `json:"io.modelcontextprotocol/protocolVersion"`
+		Capabilities  *capabilities   `json:"io.modelcontextprotocol/clientCapabilities"`
+		ProgressToken json.RawMessage `json:"progressToken"`
+	} `json:"_meta"`
+
+	// initialize
+	ProtocolVersion string       `json:"protocolVersion"`
+	Capabilities    capabilities `json:"capabilities"`
+
+	// tools/list
+	Cursor string `json:"cursor"`
+
+	// tools/call
+	Name      string `json:"name"`
+	Arguments struct {
+		ID string   `json:"id"`
+		Do []string `json:"do"`
+	} `json:"arguments"`
+	RequestState   string                     `json:"requestState"`
+	InputResponses map[string]json.RawMessage `json:"inputResponses"`
+
+	// subscriptions/listen
+	Notifications struct {
+		ToolsListChanged bool `json:"toolsListChanged"`
+	} `json:"notifications"`
+
+	// notifications/cancelled
+	RequestID json.RawMessage `json:"requestId"`
+	Reason    string          `json:"reason"`
+}
+
+// capabilities are a client's.
+type capabilities struct {
+	Elicitation *struct {
+		Form *struct{} `json:"form"`
+		URL  *struct{} `json:"url"`
+	} `json:"elicitation"`
+}
+
+func (c capabilities) canAnswer(m mode) bool {
+	switch e := c.Elicitation; {
+	case e == nil:
+		return false
+	case m == byURL:
+		return e.URL != nil
+	default: // A client that names no mode supports forms.
+		return e.Form != nil || e.URL == nil
+	}
+}

@@ -1,0 +1,201 @@
+package chaos
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// The roles look like flags, so that a program which fails to call Main first
+// refuses them instead of running itself over and over.
+const (
+	roleServer = "-chaos.server"
+	roleChild  = "-chaos.child"
+	roleOrphan = "-chaos.orphan"
+)
+
+// maxLinger bounds the life of a process that nothing else may ever end.
+const maxLinger = 15 * time.Minute
+
+var mainCalled atomic.Bool
+
+// Main serves and exits if this process was started with a [Process.Command],
+// and otherwise returns at once. Call it first in main or TestMain.
+func Main() {
+	mainCalled.Store(true)
+	var err error
+	switch args := os.Args[1:]; {
+	case len(args) == 2 && args[0] == roleServer:
+		err = runServer(args[1])
+	case len(args) == 3 && (args[0] == roleChild || args[0] == roleOrphan):
+		err = runChild(args[0], args[1], args[2])
+	default:
+		return
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		syscall.Exit(statusBroken)
+	}
+	syscall.Exit(0)
+}
+
+// Process is a server whose incarnations are real processes, which the client
+// under test starts with [Process.Command]. It holds nothing open.
+//
+// An incarnation exits when its stdin closes, unless the script says
+// otherwise. (On Windows, one that is deaf or slow to start notices only when
+// it next reads.) One that ignores EOF, and any child, exits when the server's
+// directory is removed, and after 15 minutes at the latest.
+type Process struct {
+	*Server
+	executable, dir string
+}
+
+// NewProcess returns a server that keeps its script and ledger in dir, which
+// it creates if need be. Each server needs a directory of its own. The program
+// must have called [Main].
+func NewProcess(dir string, script Script) (*Process, error) {
+	if !mainCalled.Load() {
+		return nil, errors.New("chaos: call chaos.Main first in main or TestMain")
+	}
+	executable, err := os.Executable()
+	if err == nil {
+		dir, err = filepath.Abs(dir)
+	}
+	if err == nil {
+		err = os.MkdirAll(dir, 0o700)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("chaos: %w", err)
+	}
+	server := serverIn(dir)
+	if err := errors.Join(server.scripts.create(), server.ledger.entries.create()); err != nil {
+		return nil, err
+	}
+	if err := server.Set(script); err != nil {
+		return nil, err
+	}
+	return &Process{Server: server, executable: executable, dir: dir}, nil
+}
+
+// Command returns the command that starts an incarnation: this program, with
+// arguments that [Main] recognises. It needs no environment.
+func (p *Process) Command() (name string, args []string) {
+	return p.executable, []string{roleServer, p.dir}
+}
+
+func serverIn(dir string) *Server {
+	return &Server{
+		scripts: &journal[revision]{path: filepath.Join(dir, "script.jsonl")},
+		ledger:  &Ledger{entries: journal[Entry]{path: filepath.Join(dir, "ledger.jsonl")}},
+	}
+}
+
+// runServer returns only if it cannot begin. Its goroutines end with the process.
+func runServer(dir string) error {
+	terms := make(chan os.Signal, 1)
+	signal.Notify(terms, syscall.SIGTERM)
+
+	number, err := takeNumber(dir)
+	if err != nil {
+		return fmt.Errorf("chaos: %w", err)
+	}
+	server := serverIn(dir)
+	inc := incarnate(server, number, platform{
+		pid:    os.Getpid(),
+		stderr: os.Stderr,
+		exit:   exitProcess,
+		spawn: func(ctx context.Context, role string, entry Entry) error {
+			return spawnChild(ctx, server.ledger, role, dir, entry)
+		},
+	})
+
+	attached, hangUp := context.WithCancel(inc.ctx)
+	defer hangUp()
+	go onHangup(hangUp)
+	go serveStdio(attached, inc, os.Stdin, os.Stdout)
+	for range terms {
+		if inc.script().IgnoreSIGTERM {
+			inc.fault("ignore-sigterm")
+		} else {
+			inc.exit("sigterm", statusTerminated)
+		}
+	}
+	return nil
+}
+
+// takeNumber gives each incarnation its own number, even if several start at
+// once: the position of a byte that it appends to a file.
+func takeNumber(dir string) (int, error) {
+	f, err := os.OpenFile(filepath.Join(dir, "starts"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return 0, err
+	}
+	defer f.Close()
+	if _, err := f.WriteString("."); err != nil {
+		return 0, err
+	}
+	position, err := f.Seek(0, io.SeekCurrent)
+	return int(position), err
+}
+
+// exitProcess avoids os.Exit, which takes a second under the race detector.
+func exitProcess(status int) {
+	if status == statusTerminated {
+		dieOfSIGTERM()
+	}
+	syscall.Exit(status)
+}
+
+// spawnChild returns when the child has recorded itself, and so is past the
+// point where SIGTERM could end an orphan.
+func spawnChild(ctx context.Context, ledger *Ledger, role, dir string, entry Entry) error {
+	executable, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	cmd := exec.Command(executable, role, dir, string(encode(entry)))
+	if role == roleOrphan {
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	entry.ChildPID = cmd.Process.Pid
+	running, ended := context.WithCancel(ctx)
+	go func() {
+		defer ended()
+		_ = cmd.Wait()
+	}()
+	_, err = ledger.Wait(running, entry)
+	return err
+}
+
+func runChild(role, dir, encodedEntry string) error {
+	if role == roleOrphan {
+		signal.Ignore(syscall.SIGTERM)
+	}
+	var entry Entry
+	if err := json.Unmarshal([]byte(encodedEntry), &entry); err != nil {
+		return fmt.Errorf("chaos: %w", err)
+	}
+	entry.Time, entry.ChildPID = time.Now(), os.Getpid()
+	if err := serverIn(dir).ledger.entries.append(entry); err != nil {
+		return err
+	}
+	for end := time.Now().Add(maxLinger); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
+		if _, err := os.Stat(dir); err != nil {
+			break
+		}
+	}
+	return nil
+}

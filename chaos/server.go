@@ -1,0 +1,36 @@
+package chaos
+
+// A Server is what survives a crash: the script and the ledger. It is the part
+// that [Memory] and [Process] share.
+type Server struct {
+	scripts *journal[revision] // the last one is in force
+	ledger  *Ledger
+}
+
+// Ledger returns the record of all incarnations. It keeps up with them.
+func (s *Server) Ledger() *Ledger { return s.ledger }
+
+// Set replaces the script. It fails only if a [Process] cannot use its files.
+func (s *Server) Set(script Script) error {
+	return s.scripts.append(revision{Script: script, Starts: s.ledger.Starts()})
+}
+
+// Heal clears every fault in the script, and keeps Era, ExtraTools, PageSize
+// and TTL. It does not undo what a call's steps did to an incarnation.
+func (s *Server) Heal() error {
+	current, _, err := s.current()
+	if err != nil {
+		return err
+	}
+	old := current.Script
+	return s.Set(Script{Era: old.Era, ExtraTools: old.ExtraTools, PageSize: old.PageSize, TTL: old.TTL})
+}
+
+// current returns the revision in force and its number.
+func (s *Server) current() (revision, int, error) {
+	all, err := s.scripts.read()
+	if len(all) == 0 {
+		return revision{}, 0, err
+	}
+	return all[len(all)-1], len(all), err
+}

@@ -1,0 +1,240 @@
+package chaos
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+)
+
+// verbs is the command language. The package's doc says what each one does.
+var verbs = map[string]verb{
+	"run":       {"", 0, (*call).run},
+	"reply":     {"", replies, (*call).reply},
+	"sleep":     {"D", 0, (*call).sleep},
+	"progress":  {"N [D]", 0, (*call).progress},
+	"env":       {"NAME", 0, (*call).env},
+	"env-names": {"", 0, (*call).envNames},
+	"cwd":       {"", 0, (*call).cwd},
+
+	// These two record their fault once it is in force, so that a test can
+	// wait for the entry.
+	"freeze": {"[D]", stubborn, (*call).freeze},
+	"deaf":   {"[D]", 0, (*call).deafen},
+
+	"busy":         {"D", faulty | stubborn, (*call).sleep},
+	"hang":         {"", faulty, (*call).hang},
+	"crash":        {"", faulty, (*call).crash},
+	"close-stdout": {"", faulty, (*call).closeStdout},
+	"spawn":        {"", faulty | processOnly, (*call).spawn},
+	"orphan":       {"", faulty | processOnly, (*call).orphan},
+
+	"ask":             {"[N]", asks, (*call).askForm},
+	"ask-url":         {"", asks, (*call).askURL},
+	"ask-forever":     {"", faulty | asks, (*call).askForever},
+	"need-url":        {"", faulty, (*call).needURL},
+	"withdraw":        {"D", legacyOnly, (*call).withdraw},
+	"flood-questions": {"N", faulty | asks, (*call).floodQuestions},
+
+	"error":         {"CODE", faulty | replies, (*call).rpcError},
+	"is-error":      {"", faulty | replies, (*call).isError},
+	"duplicate":     {"", faulty | replies, (*call).duplicate},
+	"string-id":     {"", faulty | replies, (*call).stringID},
+	"big":           {"N [first|last]", faulty | replies, (*call).big},
+	"nest":          {"N", faulty | replies, (*call).nest},
+	"endless-line":  {"", faulty | replies, (*call).endlessLine},
+	"truncate":      {"", faulty | replies, (*call).truncate},
+	"undecodable":   {"", faulty | replies, (*call).undecodable},
+	"unknown-block": {"", faulty | replies, (*call).unknownBlock},
+	"task":          {"", faulty | replies, (*call).task},
+
+	"stdout":       {"TEXT", faulty, (*call).stdout},
+	"json-log":     {"", faulty, (*call).jsonLog},
+	"null-error":   {"", faulty, (*call).nullError},
+	"stray":        {"", faulty, (*call).stray},
+	"flood":        {"N", faulty, (*call).flood},
+	"stderr":       {"TEXT", 0, (*call).stderr},
+	"stderr-flood": {"N", faulty, (*call).stderrFlood},
+
+	"add-tool":     {"NAME [N]", 0, (*call).addTool},
+	"remove-tool":  {"NAME [N]", 0, (*call).removeTool},
+	"list-changed": {"[N]", 0, (*call).listChanged},
+	"end-listen":   {"", faulty, (*call).endListen},
+}
+
+func (c *call) sleep(s step) error { return sleep(c.ctx, s.d) }
+
+func (c *call) progress(s step) error {
+	token := c.req.params.Meta.ProgressToken
+	for range s.n {
+		if err := c.sleep(s); err != nil {
+			return err
+		}
+		if token == nil {
+			continue
+		}
+		// Progress must rise over the whole call, not just this step.
+		c.Progress++
+		report := object{"progressToken": token, "progress": c.Progress, "total": c.totalProgress(), "message": c.ID}
+		if err := c.send(notification("notifications/progress", report)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *call) totalProgress() (total int) {
+	for _, s := range c.steps {
+		if s.name == "progress" && s.appliesTo(c.Attempt) {
+			total += s.n
+		}
+	}
+	return total
+}
+
+func (c *call) env(s step) error {
+	note := s.text + " is unset"
+	if value, ok := os.LookupEnv(s.text); ok {
+		note = s.text + "=" + value
+	}
+	c.Notes = append(c.Notes, note)
+	return nil
+}
+
+func (c *call) envNames(step) error {
+	for _, variable := range slices.Sorted(slices.Values(os.Environ())) {
+		name, _, _ := strings.Cut(variable, "=")
+		c.Notes = append(c.Notes, name)
+	}
+	return nil
+}
+
+func (c *call) cwd(step) error {
+	dir, err := os.Getwd()
+	if err != nil {
+		return failure(codeInternal, "%v", err)
+	}
+	c.Notes = append(c.Notes, dir)
+	return nil
+}
+
+func (c *call) hang(step) error {
+	<-c.ctx.Done()
+	return c.ctx.Err()
+}
+
+func (c *call) freeze(s step) error {
+	c.inc.frozen.shut()
+	c.fault(s)
+	if s.d == 0 {
+		return c.hang(s)
+	}
+	defer c.inc.frozen.open()
+	return c.sleep(s)
+}
+
+func (c *call) deafen(s step) error {
+	inc := c.inc
+	inc.deaf.shut()
+	c.fault(s)
+	if s.d > 0 {
+		inc.tasks.Go(func() {
+			if sleep(inc.ctx, s.d) == nil {
+				inc.deaf.open()
+			}
+		})
+	}
+	return nil
+}
+
+func (c *call) closeStdout(step) error {
+	_ = c.out.close()
+	return errStop
+}
+
+func (c *call) crash(step) error {
+	c.inc.crash("call " + c.ID)
+	return errStop
+}
+
+func (c *call) spawn(step) error { return c.startChild(roleChild) }
+
+func (c *call) orphan(s step) error {
+	if err := c.startChild(roleOrphan); err != nil {
+		return err
+	}
+	return c.crash(s)
+}
+
+func (c *call) startChild(role string) error {
+	if err := c.inc.platform.spawn(c.inc.ctx, role, c.inc.stamp(Entry{Kind: Child, ID: c.ID})); err != nil {
+		return failure(codeInternal, "starting a child: %v", err)
+	}
+	return nil
+}
+
+func (c *call) stdout(s step) error { return c.send([]byte(s.text)) }
+
+func (c *call) jsonLog(step) error {
+	return c.send(encode(object{"level": "info", "id": c.req.id, "msg": "handling " + c.ID}))
+}
+
+func (c *call) nullError(step) error {
+	return c.send(message{ID: nullID, Error: failure(codeParse, "an error for nobody")}.bytes())
+}
+
+func (c *call) stray(step) error {
+	reply := c.req.response(object{"content": []object{textBlock("stray")}})
+	reply.ID = encode(1 << 50)
+	return c.send(reply.bytes())
+}
+
+func (c *call) flood(s step) error {
+	log := notification("notifications/message", object{"level": "info", "data": c.ID})
+	for range s.n {
+		if err := c.send(log); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A closed stderr does not fail a call.
+func (c *call) stderr(s step) error {
+	fmt.Fprintln(c.inc.platform.stderr, s.text)
+	return nil
+}
+
+func (c *call) stderrFlood(s step) error {
+	const chunk = 1 << 20
+	line := strings.Repeat("x", 127) + "\n"
+	for left := s.n; left > 0 && c.ctx.Err() == nil; left -= chunk {
+		_, _ = io.Copy(c.inc.platform.stderr, repeat(line, min(left, chunk)))
+	}
+	return c.ctx.Err()
+}
+
+func (c *call) addTool(s step) error {
+	c.inc.tools.set(s.text, true)
+	return c.listChanged(s)
+}
+
+func (c *call) removeTool(s step) error {
+	c.inc.tools.set(s.text, false)
+	return c.listChanged(s)
+}
+
+func (c *call) listChanged(s step) error {
+	for range s.n {
+		if err := c.session.announceTools(c.ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *call) endListen(step) error {
+	c.session.endListens()
+	return nil
+}
