@@ -43,8 +43,7 @@ type incarnation struct {
 
 	// mu orders entries against death: in memory, goroutines outlive a crash
 	// for a moment, and must run nothing in it.
-	mu   sync.Mutex
-	dead bool
+	mu sync.Mutex
 }
 
 func incarnate(server *Server, number int, p platform) *incarnation {
@@ -113,14 +112,16 @@ func (inc *incarnation) stamp(e Entry) Entry {
 }
 
 // record adds an entry and reports whether the incarnation was alive to do so.
-// An Exit is the last.
+// An Exit ends it.
 func (inc *incarnation) record(e Entry) bool {
 	inc.mu.Lock()
 	defer inc.mu.Unlock()
-	if inc.dead {
+	if inc.ctx.Err() != nil {
 		return false
 	}
-	inc.dead = e.Kind == Exit
+	if e.Kind == Exit {
+		inc.cancel()
+	}
 	inc.require(inc.server.ledger.entries.append(inc.stamp(e)))
 	return true
 }
@@ -150,6 +151,5 @@ func (inc *incarnation) crash(cause string) {
 func (inc *incarnation) exit(reason string, status int) {
 	if inc.record(Entry{Kind: Exit, Detail: reason}) {
 		inc.platform.exit(status)
-		inc.cancel()
 	}
 }

@@ -74,7 +74,7 @@ func (c *call) big(s step) error {
 
 func (c *call) endlessLine(step) error {
 	head, _ := c.openText(false)
-	return c.succeedWith(io.MultiReader(strings.NewReader(head), &cycle{pattern: block("x")}))
+	return c.succeedWith(io.MultiReader(strings.NewReader(head), forever("x")))
 }
 
 func (c *call) truncate(step) error {
@@ -95,11 +95,13 @@ func (c *call) nest(s step) error {
 
 // repeat returns n bytes of a pattern, without holding them.
 func repeat(pattern string, n int) io.Reader {
-	return io.LimitReader(&cycle{pattern: block(pattern)}, int64(n))
+	return io.LimitReader(forever(pattern), int64(n))
 }
 
-// block lengthens a pattern, so that a cycle copies it in large pieces.
-func block(pattern string) string { return strings.Repeat(pattern, (32<<10)/len(pattern)) }
+// forever lengthens the pattern first, so that it is copied in large pieces.
+func forever(pattern string) io.Reader {
+	return &cycle{pattern: strings.Repeat(pattern, (32<<10)/len(pattern))}
+}
 
 // A cycle reads as its pattern, again and again.
 type cycle struct {
