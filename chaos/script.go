@@ -56,7 +56,7 @@ type Script struct {
 	MalformedTool bool
 }
 
-// UntilHealed, as [Script.FailStarts], makes a crash loop.
+// UntilHealed is the value of [Script.FailStarts] that makes a crash loop.
 const UntilHealed = -1
 
 // An Era says which revisions of the protocol a server speaks.
