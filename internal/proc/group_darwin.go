@@ -54,10 +54,12 @@ func awaitExitEvent(pid int) (unix.WaitStatus, error) {
 
 func (g *group) sendLeaderless(sig unix.Signal) error { return g.sendByID(sig) }
 
-// onlyZombies takes a census of a group that signals still reach.
-func (g *group) onlyZombies() bool {
+// census tells a group's live members from its zombies, which a signal cannot.
+type census struct{}
+
+func (census) onlyZombies(pgid int) bool {
 	const zombie = 5 // SZOMB
-	members, err := unix.SysctlKinfoProcSlice("kern.proc.pgrp", g.pid)
+	members, err := unix.SysctlKinfoProcSlice("kern.proc.pgrp", pgid)
 	if err != nil {
 		return false
 	}

@@ -89,10 +89,15 @@ func (g *group) sendLeaderless(sig unix.Signal) error {
 	return g.sendByID(sig)
 }
 
-// onlyZombies takes a census of a group that signals still reach. If it finds
-// no member at all, /proc may be hiding one, and the answer is no.
-func (g *group) onlyZombies() bool {
-	if g.witness != 0 && g.includes(g.witness) && !isZombie(g.witness) {
+// census tells a group's live members from its zombies, which a signal cannot.
+type census struct {
+	witness int // the member last seen alive; while it lives, no scan is needed
+}
+
+// onlyZombies is asked about a group that signals still reach. If it finds no
+// member at all, /proc may be hiding one, and the answer is no.
+func (c *census) onlyZombies(pgid int) bool {
+	if c.witness != 0 && inGroup(c.witness, pgid) && !isZombie(c.witness) {
 		return false
 	}
 	dir, err := os.Open("/proc")
@@ -104,11 +109,11 @@ func (g *group) onlyZombies() bool {
 	found := false
 	for _, name := range names {
 		pid, err := strconv.Atoi(name)
-		if err != nil || !g.includes(pid) {
+		if err != nil || !inGroup(pid, pgid) {
 			continue
 		}
 		if !isZombie(pid) {
-			g.witness = pid
+			c.witness = pid
 			return false
 		}
 		found = true
@@ -116,9 +121,9 @@ func (g *group) onlyZombies() bool {
 	return found && err == nil
 }
 
-func (g *group) includes(pid int) bool {
-	pgid, err := unix.Getpgid(pid)
-	return err == nil && pgid == g.pid
+func inGroup(pid, pgid int) bool {
+	got, err := unix.Getpgid(pid)
+	return err == nil && got == pgid
 }
 
 // isZombie also counts threads: a process whose main thread has ended shows as

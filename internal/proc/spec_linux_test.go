@@ -1,0 +1,100 @@
+package proc
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+func writeFile(t *testing.T, path, text string, mode fs.FileMode) {
+	t.Helper()
+	check(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	check(t, os.WriteFile(path, []byte(text), mode))
+}
+
+func TestTheEnvironmentIsExactlyEnv(t *testing.T) {
+	w := newWarden(t)
+	env, err := exec.LookPath("env")
+	check(t, err)
+	equal(t, "no Env", readAll(t, start(t, w, Spec{Command: env})), "")
+	p := start(t, w, Spec{Command: env, Env: []string{"B=old", "A=1", "B=new"}})
+	equal(t, "a repeated name", readAll(t, p), "A=1\nB=new\n")
+}
+
+func TestArgumentsMeetNoShell(t *testing.T) {
+	p := start(t, newWarden(t), role("say $HOME; `id` *"))
+	equal(t, "output", readAll(t, p), "$HOME; `id` *\n")
+}
+
+func TestBaseEnvKeepsOnlyListedNames(t *testing.T) {
+	for _, name := range []string{"HOME", "LC_TIME", "API_TOKEN", "LC_TOKEN", "HTTPS_PROXY"} {
+		t.Setenv(name, "marked")
+	}
+	got := slices.DeleteFunc(BaseEnv(), func(e string) bool { return !strings.HasSuffix(e, "=marked") })
+	slices.Sort(got)
+	equal(t, "kept", strings.Join(got, " "), "HOME=marked LC_TIME=marked")
+}
+
+func TestCommandsAreFoundByEnvAndDir(t *testing.T) {
+	w := newWarden(t)
+	dir, err := filepath.EvalSymlinks(t.TempDir())
+	check(t, err)
+	writeFile(t, dir+"/plain/tool", "", 0o644)
+	writeFile(t, dir+"/bin/tool", "#!/bin/sh\npwd\n", 0o755)
+	t.Chdir(filepath.Dir(dir))
+	for _, spec := range []Spec{
+		{Command: "tool", Dir: dir, Env: []string{"PATH=/none", "PATH=" + dir + "/plain:" + dir + "/bin"}},
+		{Command: "./bin/tool", Dir: dir},
+		{Command: "bin/tool", Dir: filepath.Base(dir)},
+	} {
+		path, err := LookPath(spec)
+		check(t, err)
+		equal(t, "path", path, dir+"/bin/tool")
+		equal(t, "working directory", readAll(t, start(t, w, spec)), dir+"\n")
+	}
+}
+
+func TestAFailedStartNamesItsCauseAndNoSecret(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "hunter2")
+	writeFile(t, dir+"/plain", "", 0o644)
+	writeFile(t, dir+"/good", "#!/bin/sh\n", 0o755)
+	writeFile(t, dir+"/orphaned", "#! /no/python -u\n", 0o755)
+	writeFile(t, dir+"/crlf", "#!/bin/sh\r\n", 0o755)
+	writeFile(t, dir+"/text", "echo hello\n", 0o755)
+	t.Chdir(dir)
+	path := []string{"PATH=" + dir}
+	for name, c := range map[string]struct {
+		spec Spec
+		is   error
+		says string
+	}{
+		"no command":          {Spec{}, exec.ErrNotFound, "empty"},
+		"on the host's PATH":  {Spec{Command: "sh", Env: path}, exec.ErrNotFound, "not found"},
+		"no PATH":             {Spec{Command: "sh"}, exec.ErrNotFound, "has no PATH"},
+		"relative PATH":       {Spec{Command: "good", Env: []string{"PATH=.:"}}, exec.ErrNotFound, "not found"},
+		"missing file":        {Spec{Command: "./none"}, fs.ErrNotExist, "no such file"},
+		"not executable":      {Spec{Command: "plain", Env: path}, fs.ErrPermission, "not executable"},
+		"a directory":         {Spec{Command: "./"}, fs.ErrPermission, "directory"},
+		"missing directory":   {Spec{Command: "good", Env: path, Dir: "/no/dir"}, fs.ErrNotExist, `working directory "/no/dir"`},
+		"a file as directory": {Spec{Command: "good", Env: path, Dir: "plain"}, syscall.ENOTDIR, "working directory"},
+		"missing interpreter": {Spec{Command: "orphaned", Env: path}, fs.ErrNotExist, `bad interpreter "/no/python"`},
+		"CRLF script":         {Spec{Command: "crlf", Env: path}, fs.ErrNotExist, `bad interpreter "/bin/sh\r"`},
+		"no #! line":          {Spec{Command: "text", Env: path}, syscall.ENOEXEC, "#!"},
+		"NUL in an argument":  {Spec{Command: "./good", Args: []string{"hunter2\x00"}}, fs.ErrInvalid, "argument 1"},
+		"malformed Env":       {Spec{Command: "./good", Env: []string{"hunter2"}}, fs.ErrInvalid, "entry 1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c.spec.Args = append(c.spec.Args, "--token=hunter2")
+			_, err := newWarden(t).Start(c.spec)
+			if !errors.Is(err, c.is) || !strings.Contains(err.Error(), c.says) || strings.Contains(err.Error(), "hunter2") {
+				t.Errorf("got %v, want %v saying %q", err, c.is, c.says)
+			}
+		})
+	}
+}
