@@ -1,0 +1,220 @@
+package protocol
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcpvisor/mcpvisor/internal/guard"
+	"github.com/mcpvisor/mcpvisor/internal/wire"
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+// A Call is one attempt at one round of a host's call, or a request of the session's own.
+type Call struct {
+	Params mcp.Params
+	// Owner is nil for a request that can cause neither questions nor progress.
+	Owner   Owner
+	Receipt wire.Receipt
+
+	token      int64
+	theirToken any // the progress token that the host chose, if it chose one
+	page       pageNotes
+	// replied and acknowledged, if set, run on the goroutine that reads the link.
+	replied      func(result []byte)
+	acknowledged func(mcp.NotificationSubscriptions)
+}
+
+// An Owner is whoever a call is made for.
+type Owner interface {
+	// Progress takes a report, on the goroutine that reads the link. Every
+	// report comes before the call returns.
+	Progress(*Call, *mcp.ProgressNotificationParams)
+}
+
+// ErrAbandoned is the cause with which to cancel a call that nobody waits for
+// any more. A legacy server may go on asking about such a call, so [Conn.Do]
+// keeps it in mind, and returns only after its reply or [Linger].
+var ErrAbandoned = errors.New("abandoned")
+
+// Linger is how long an abandoned call may still cause questions.
+const Linger = 5 * time.Second
+
+type (
+	callKey    struct{}
+	requestKey struct{}
+)
+
+const progressToken = "progressToken"
+
+// The methods that this package treats specially.
+const (
+	methodInitialize = "initialize"
+	methodDiscover   = "server/discover"
+	methodListen     = "subscriptions/listen"
+	methodCallTool   = "tools/call"
+	methodGetPrompt  = "prompts/get"
+	methodCancelled  = "notifications/cancelled"
+)
+
+func isNotification(method string) bool { return strings.HasPrefix(method, "notifications/") }
+
+// Method returns the method that params belong to, or "", and the tool or
+// prompt that they name.
+func Method(params mcp.Params) (method, name string) {
+	switch p := params.(type) {
+	case *mcp.CallToolParams:
+		return methodCallTool, p.Name
+	case *mcp.GetPromptParams:
+		return methodGetPrompt, p.Name
+	case *mcp.ReadResourceParams:
+		return "resources/read", ""
+	case *mcp.CompleteParams:
+		return "completion/complete", ""
+	case *mcp.ListToolsParams:
+		return "tools/list", ""
+	case *mcp.ListPromptsParams:
+		return "prompts/list", ""
+	case *mcp.ListResourcesParams:
+		return "resources/list", ""
+	case *mcp.ListResourceTemplatesParams:
+		return "resources/templates/list", ""
+	case *mcp.SubscribeParams:
+		return "resources/subscribe", ""
+	case *mcp.UnsubscribeParams:
+		return "resources/unsubscribe", ""
+	case *mcp.SetLoggingLevelParams:
+		return "logging/setLevel", ""
+	case *mcp.PingParams:
+		return "ping", ""
+	case *mcp.DiscoverParams:
+		return methodDiscover, ""
+	case *mcp.SubscriptionsListenParams:
+		return methodListen, ""
+	}
+	return "", ""
+}
+
+// Clone returns a shallow copy of params. A nil pointer becomes empty params.
+func Clone(params mcp.Params) mcp.Params {
+	v := reflect.ValueOf(params)
+	if v.Kind() != reflect.Pointer {
+		return params
+	}
+	clone := reflect.New(v.Type().Elem())
+	if !v.IsNil() {
+		clone.Elem().Set(v.Elem())
+	}
+	return clone.Interface().(mcp.Params)
+}
+
+// Detach returns a copy of params that shares no map with them, so that a
+// caller may reuse what it passed as soon as its call returns. It runs the
+// host's marshalers.
+func Detach(params mcp.Params) (mcp.Params, error) {
+	params = Clone(params)
+	if meta := params.GetMeta(); len(meta) > 0 {
+		var clone map[string]any
+		raw, err := marshal(meta)
+		if err == nil {
+			err = unmarshalExact(raw, &clone)
+		}
+		if err != nil {
+			return params, fmt.Errorf("%w: the _meta cannot be encoded: %w", messages.ErrInvalid, err)
+		}
+		if token, ok := meta[progressToken]; ok {
+			clone[progressToken] = token // it comes back to the host, so it keeps its Go type
+		}
+		params.SetMeta(clone)
+	} else {
+		params.SetMeta(nil)
+	}
+	switch p := params.(type) {
+	case *mcp.CallToolParams:
+		if p.Arguments == nil {
+			break
+		}
+		raw, err := marshal(p.Arguments)
+		switch {
+		case err != nil:
+			return params, fmt.Errorf("%w: the arguments cannot be encoded: %w", messages.ErrInvalid, err)
+		case string(raw) == "null":
+			p.Arguments = nil
+		case raw[0] != '{':
+			return params, fmt.Errorf("%w: the arguments must encode as a JSON object, which %T does not", messages.ErrInvalid, p.Arguments)
+		default:
+			p.Arguments = json.RawMessage(raw)
+		}
+	case *mcp.GetPromptParams:
+		p.Arguments = maps.Clone(p.Arguments)
+	case *mcp.CompleteParams:
+		if p.Context != nil {
+			p.Context = &mcp.CompleteContext{Arguments: maps.Clone(p.Context.Arguments)}
+		}
+		if p.Ref != nil {
+			p.Ref = new(*p.Ref)
+		}
+	}
+	return params, nil
+}
+
+func marshal(v any) ([]byte, error) {
+	var b bytes.Buffer
+	encoder := json.NewEncoder(&b)
+	encoder.SetEscapeHTML(false)
+	err := guard.Do(func() error { return encoder.Encode(v) })
+	return bytes.TrimSpace(b.Bytes()), err
+}
+
+// A Round is an input_required result: what the server needs before it goes on.
+type Round struct {
+	Questions mcp.InputRequestMap
+	State     string
+}
+
+// RoundOf returns the round that a result opens, if it opens one.
+func RoundOf(result mcp.Result) (round Round, ok bool) {
+	switch r := result.(type) {
+	case *mcp.CallToolResult:
+		return Round{r.InputRequests, r.RequestState}, r.NeedsInput()
+	case *mcp.GetPromptResult:
+		return Round{r.InputRequests, r.RequestState}, r.NeedsInput()
+	case *mcp.ReadResourceResult:
+		return Round{r.InputRequests, r.RequestState}, r.NeedsInput()
+	}
+	return Round{}, false
+}
+
+// Continue returns a copy of params that answers a round.
+func Continue(params mcp.Params, answers mcp.InputResponseMap, state string) mcp.Params {
+	params = Clone(params)
+	switch p := params.(type) {
+	case *mcp.CallToolParams:
+		p.InputResponses, p.RequestState = answers, state
+	case *mcp.GetPromptParams:
+		p.InputResponses, p.RequestState = answers, state
+	case *mcp.ReadResourceParams:
+		p.InputResponses, p.RequestState = answers, state
+	}
+	return params
+}
+
+// Continues reports whether params answer a round.
+func Continues(params mcp.Params) bool {
+	switch p := params.(type) {
+	case *mcp.CallToolParams:
+		return len(p.InputResponses) > 0 || p.RequestState != ""
+	case *mcp.GetPromptParams:
+		return len(p.InputResponses) > 0 || p.RequestState != ""
+	case *mcp.ReadResourceParams:
+		return len(p.InputResponses) > 0 || p.RequestState != ""
+	}
+	return false
+}

@@ -1,0 +1,162 @@
+// Package protocol speaks MCP over one link, in either era, through go-sdk.
+//
+// The SDK's client shakes hands, encodes requests, pairs them with replies,
+// passes on cancellations and dispatches the server's requests. A tap between
+// it and the link keeps back what would kill its session or grow its queues.
+//
+// A [Conn] is safe for concurrent use. Its methods block, so the session actor
+// calls them from goroutines of its own. The hooks in [Config] run on the
+// goroutine that reads the link, in the order of the server's messages.
+package protocol
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcpvisor/mcpvisor/internal/guard"
+	"github.com/mcpvisor/mcpvisor/internal/wire"
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+// Config describes the connections to one server.
+type Config struct {
+	*wire.Settings
+	Dialer wire.Dialer
+
+	Client *mcp.Implementation
+	// MaxPages and MaxItems bound one listing.
+	MaxPages, MaxItems int
+	// MaxRequests bounds the server's requests that are open at once.
+	MaxRequests int
+}
+
+// Hooks take what a server sends of its own accord.
+type Hooks struct {
+	// Changed is told that a listing is out of date, once until it is next fetched.
+	Changed func(messages.List)
+	// Completed is told that a URL question's business is done.
+	Completed func(elicitationID string)
+	// Ask answers an inline question. It has a goroutine of its own, and may block
+	// until ctx ends. causes holds every call that the question could belong to.
+	Ask func(ctx context.Context, question mcp.InputRequest, causes []*Call) (mcp.Result, error)
+}
+
+// A Conn is one connection to a server.
+type Conn struct {
+	config *Config
+	hooks  Hooks
+
+	// These are set by Open, and constant after it.
+	tap     *tap
+	session *mcp.ClientSession
+	send    mcp.MethodHandler
+	meta    mcp.Meta // what a modern request must say about the client
+	era     Era
+
+	tasks   sync.WaitGroup
+	changed map[messages.List]*atomic.Bool
+}
+
+// New returns a connection that is yet to be opened.
+func New(config *Config, hooks Hooks) *Conn {
+	c := &Conn{config: config, hooks: hooks, changed: map[messages.List]*atomic.Bool{}}
+	for _, list := range Lists {
+		c.changed[list] = new(atomic.Bool)
+	}
+	return c
+}
+
+// Hello returns what the server said of itself.
+func (c *Conn) Hello() *mcp.InitializeResult { return c.session.InitializeResult() }
+
+// Modern reports whether the connection speaks 2026-07-28 or later.
+func (c *Conn) Modern() bool { return c.Hello().ProtocolVersion >= firstModern }
+
+// Linked reports whether every question says which call it belongs to.
+func (c *Conn) Linked() bool { return c.Modern() }
+
+// WhenLost calls f, on a goroutine of its own, once the connection breaks or ends.
+func (c *Conn) WhenLost(f func(error)) { context.AfterFunc(c.tap.life, func() { f(c.Err()) }) }
+
+// Err returns why the connection was lost, or nil.
+func (c *Conn) Err() error { return context.Cause(c.tap.life) }
+
+// Heard returns how many messages the server has sent, and the time of the last.
+func (c *Conn) Heard() (count uint64, last time.Time) { return c.tap.heard() }
+
+// End closes the connection, whether or not Open succeeded, and returns when
+// nothing is left of it. The end of ctx makes it use force.
+func (c *Conn) End(ctx context.Context) error {
+	if c.tap == nil {
+		return nil
+	}
+	c.tap.lose(messages.ErrClosed)
+	err := c.tap.link.End(ctx)
+	session := c.session
+	if !guard.Finish(func() {
+		if session != nil {
+			_ = session.Close()
+		}
+		c.tasks.Wait()
+	}) {
+		err = errors.Join(err, errors.New("a custom transport or middleware does not return"))
+	}
+	return err
+}
+
+// Do makes a call. Whether one that failed was sent is on its receipt.
+func (c *Conn) Do(ctx context.Context, call *Call) (mcp.Result, error) {
+	params := Clone(call.Params)
+	meta := maps.Clone(params.GetMeta())
+	if meta == nil {
+		meta = make(map[string]any, len(c.meta)+1)
+	}
+	if c.Modern() {
+		maps.Copy(meta, c.meta)
+	}
+	if call.Owner != nil {
+		// Progress keeps a call alive, so it is asked for even if nobody listens.
+		call.theirToken, call.token = meta[progressToken], c.tap.tokens.Add(1)
+		meta[progressToken] = call.token
+	}
+	params.SetMeta(meta)
+	if p, ok := params.(*mcp.CallToolParams); ok && p.Arguments == nil {
+		p.Arguments = struct{}{}
+	}
+	method, _ := Method(params)
+	// The ClientSession's own methods would serve and fill caches that go stale
+	// and grow without bound, so requests enter just below them.
+	return guard.Call(func() (mcp.Result, error) {
+		return c.send(context.WithValue(ctx, callKey{}, call), method, &mcp.ClientRequest[mcp.Params]{Session: c.session, Params: params})
+	})
+}
+
+// Ping makes the cheapest round trip that the era has.
+func (c *Conn) Ping(ctx context.Context, call *Call) error {
+	if call.Params == nil {
+		call.Params = &mcp.PingParams{}
+	}
+	if c.Modern() {
+		call.Params = &mcp.DiscoverParams{Meta: call.Params.GetMeta()}
+	}
+	_, err := c.Do(ctx, call)
+	return err
+}
+
+// Nudge asks for one page of a listing, to hear from a server that ignores pings.
+func (c *Conn) Nudge(ctx context.Context) {
+	list := messages.Tools
+	for _, declared := range Lists {
+		if c.Declares(declared) {
+			list = declared
+			break
+		}
+	}
+	_, _ = c.Do(ctx, &Call{Params: listParams(list, "")})
+}

@@ -1,0 +1,230 @@
+package protocol
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcpvisor/mcpvisor/internal/guard"
+	"github.com/mcpvisor/mcpvisor/internal/text"
+	"github.com/mcpvisor/mcpvisor/internal/wire"
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+// Era is what is known of the protocol that a server speaks.
+type Era uint8
+
+// The eras.
+const (
+	EraUnknown Era = iota
+	EraLegacy      // 2025-11-25 and earlier: initialize
+	EraModern      // 2026-07-28 and later: server/discover
+)
+
+const (
+	lastLegacy  = "2025-11-25"
+	firstModern = "2026-07-28"
+
+	// probePatience is how long a server that has read server/discover gets to
+	// answer it, before it is taken for a legacy server that ignores it.
+	probePatience = 3 * time.Second
+	backlogPoll   = 100 * time.Millisecond
+)
+
+// Open connects and shakes hands, going by what earlier sessions learned of the
+// era. Whether or not it succeeds, [Conn.End] must follow.
+func (c *Conn) Open(ctx context.Context, known Era) error {
+	h, err := c.shakeHands(ctx, known)
+	if err != nil && known == EraUnknown && ctx.Err() == nil && h != nil {
+		// If the probe itself was the trouble, that is no failure of the server's.
+		if era := h.lesson(); era != EraUnknown {
+			if err := c.End(ctx); err != nil {
+				return err
+			}
+			c.tap, c.session = nil, nil
+			_, err = c.shakeHands(ctx, era)
+		}
+	}
+	switch {
+	case err == nil && c.Modern():
+		c.era = EraModern
+	case err == nil:
+		c.era = EraLegacy
+	case known == EraLegacy && !errors.As(err, new(*jsonrpc.Error)):
+		c.era = EraLegacy // only a refusal suggests that it has been upgraded
+	}
+	return err
+}
+
+// Era returns what the next session should assume.
+func (c *Conn) Era() Era { return c.era }
+
+// A handshake steers the SDK's through the probe for the era.
+type handshake struct {
+	tap   *tap
+	known Era
+	tasks *sync.WaitGroup
+
+	meta    mcp.Meta
+	probe   Call
+	probing atomic.Bool // the probe is all that has been sent, and is unanswered
+	ignored atomic.Bool // initialize has been sent for want of an answer
+	late    atomic.Bool // the probe succeeded after initialize had been sent
+	over    atomic.Bool // it is too late to start again
+}
+
+// lesson returns the era that a failed handshake points to.
+func (h *handshake) lesson() Era {
+	switch {
+	case h.late.Load():
+		return EraModern
+	case h.probing.Load() && h.probe.Receipt.Sent():
+		return EraLegacy // it read the probe, and died of it
+	}
+	return EraUnknown
+}
+
+func (c *Conn) shakeHands(ctx context.Context, known Era) (*handshake, error) {
+	link, err := c.config.Dialer.Dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	t := newTap(c, link)
+	c.tap = t
+	h := &handshake{tap: t, known: known, tasks: &c.tasks}
+	h.probe.replied = h.probeReplied
+	client := c.newClient(t, h)
+	var options mcp.ClientSessionOptions
+	if known == EraLegacy {
+		options.ProtocolVersion = lastLegacy
+	}
+
+	// A Connect that fails waits for the link to end, which only End does, so its
+	// errors are taken from the tap. It gets the tap's context and not a caller's,
+	// since every inline question would inherit that.
+	defer context.AfterFunc(ctx, func() { t.lose(context.Cause(ctx)) })()
+	connected := make(chan *mcp.ClientSession)
+	c.tasks.Go(func() {
+		session, err := guard.Call(func() (*mcp.ClientSession, error) { return client.Connect(t.life, t, &options) })
+		if err != nil {
+			t.lose(err)
+			return
+		}
+		select {
+		case connected <- session:
+		case <-t.life.Done():
+			_ = session.Close()
+		}
+	})
+	select {
+	case c.session = <-connected:
+		if h.over.CompareAndSwap(false, true) {
+			c.meta = h.meta
+			t.modern.Store(c.Modern())
+			return h, nil
+		}
+		<-t.life.Done()
+	case <-t.life.Done():
+	}
+	return h, context.Cause(t.life)
+}
+
+func (c *Conn) newClient(t *tap, h *handshake) *mcp.Client {
+	client := mcp.NewClient(c.config.Client, &mcp.ClientOptions{
+		Logger: c.config.Log.Slog("go-sdk", c.config.Secrets.Mask),
+		Capabilities: &mcp.ClientCapabilities{Elicitation: &mcp.ElicitationCapabilities{
+			Form: &mcp.FormElicitationCapabilities{}, URL: &mcp.URLElicitationCapabilities{},
+		}},
+		MultiRoundTrip: &mcp.MultiRoundTripOptions{Disabled: true},
+	})
+	client.AddReceivingMiddleware(c.questions(t))
+	client.AddSendingMiddleware(t.exchange)
+	client.AddSendingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
+		c.send = next
+		return h.steer(next)
+	})
+	return client
+}
+
+// steer wraps the requests that the SDK sends by itself.
+func (h *handshake) steer(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, req mcp.Request) (result mcp.Result, err error) {
+		if method == methodDiscover {
+			h.meta = req.GetParams().GetMeta()
+			return h.discover(ctx, func(ctx context.Context) (mcp.Result, error) { return next(ctx, method, req) })
+		}
+		result, err = next(ctx, method, req)
+		if hello, ok := result.(*mcp.InitializeResult); ok && !slices.Contains(mcp.SupportedProtocolVersions(), hello.ProtocolVersion) {
+			err = fmt.Errorf("%w: the server speaks version %q, and this client %v", messages.ErrProtocol,
+				text.Head(hello.ProtocolVersion, 64), mcp.SupportedProtocolVersions())
+		}
+		if err != nil {
+			h.tap.lose(fmt.Errorf("%s: %w", method, err))
+		}
+		return result, err
+	}
+}
+
+var errProbeIgnored = errors.New("server/discover was not answered")
+
+// discover sends the probe. Any error that it returns while the link lives
+// makes the SDK fall back to initialize.
+func (h *handshake) discover(ctx context.Context, send func(context.Context) (mcp.Result, error)) (mcp.Result, error) {
+	type outcome struct {
+		result mcp.Result
+		err    error
+	}
+	answer := make(chan outcome, 1)
+	h.probing.Store(true)
+	h.tasks.Go(func() {
+		result, err := guard.Call(func() (mcp.Result, error) { return send(context.WithValue(ctx, callKey{}, &h.probe)) })
+		answer <- outcome{result, err}
+	})
+
+	poll := time.NewTicker(backlogPoll)
+	defer poll.Stop()
+	for waited := time.Duration(0); waited < probePatience; {
+		select {
+		case o := <-answer:
+			if h.tap.life.Err() == nil {
+				h.probing.Store(false)
+			}
+			return o.result, o.err
+		case <-poll.C:
+			if h.known == EraUnknown && h.hasProbe() {
+				waited += backlogPoll
+			}
+		}
+	}
+	h.probing.Store(false)
+	h.ignored.Store(true)
+	return nil, errProbeIgnored
+}
+
+// probeReplied sees the probe's reply in its order among the server's messages.
+// A late success shows a server that is slow, not old. But initialize may have
+// fixed its era for this connection, so a fresh one is needed.
+func (h *handshake) probeReplied(result []byte) {
+	var found mcp.DiscoverResult
+	if h.ignored.Load() && unmarshal(result, &found) == nil && slices.ContainsFunc(found.SupportedVersions, isModern) &&
+		h.over.CompareAndSwap(false, true) {
+		h.late.Store(true)
+		h.tap.lose(errProbeIgnored)
+	}
+}
+
+// hasProbe reports whether the probe has reached the server, as far as the link
+// can tell. Until then the server is only slow to start.
+func (h *handshake) hasProbe() bool {
+	pipe, ok := h.tap.link.(wire.Pipe)
+	return h.tap.flushed.Load() && (!ok || !pipe.Backlogged())
+}
+
+func isModern(version string) bool { return version >= firstModern }

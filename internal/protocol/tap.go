@@ -1,0 +1,315 @@
+package protocol
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcpvisor/mcpvisor/internal/guard"
+	"github.com/mcpvisor/mcpvisor/internal/wire"
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+// A tap is the [mcp.Connection] that the SDK sees. It knows which requests are
+// open in each direction, in the exact order of the link's messages.
+type tap struct {
+	conn *Conn
+	link wire.Link
+
+	life    context.Context // ends, with the cause, when the link is lost
+	endLife context.CancelCauseFunc
+	losing  sync.Once
+
+	modern  atomic.Bool
+	flushed atomic.Bool // some write has completed
+	tokens  atomic.Int64
+
+	mu         sync.Mutex
+	requests   map[int64]*request // ours, by id
+	byToken    map[int64]*request
+	inbound    map[jsonrpc.ID]*inbound // the server's
+	replying   int                     // those whose reply is being written
+	inboundLen int                     // the bytes that both hold
+	heardCount uint64
+	heardAt    time.Time
+}
+
+// A request is one of ours, from its write until its sender has the outcome.
+type request struct {
+	call  *Call
+	id    int64
+	ended chan struct{} // closed once result or err is set
+	pace  pace
+
+	result []byte
+	err    error
+}
+
+var (
+	// errRejected has the code by which the SDK knows that a failed write leaves its connection usable.
+	errRejected = &jsonrpc.Error{Code: -32005, Message: "rejected by transport"}
+	emptyResult = json.RawMessage("{}")
+)
+
+// writeFailureDelay is how long a failed write waits for the reader, which may
+// yet find replies, and can say better why the link broke.
+const writeFailureDelay = 500 * time.Millisecond
+
+func newTap(conn *Conn, link wire.Link) *tap {
+	t := &tap{
+		conn: conn, link: link,
+		requests: map[int64]*request{}, byToken: map[int64]*request{}, inbound: map[jsonrpc.ID]*inbound{},
+	}
+	t.life, t.endLife = context.WithCancelCause(context.Background())
+	return t
+}
+
+func (t *tap) Connect(context.Context) (mcp.Connection, error) { return t, nil }
+func (t *tap) SessionID() string                               { return "" }
+
+// Close is called by the SDK under its lock, so it leaves the waiting to [Conn.End].
+func (t *tap) Close() error {
+	t.lose(messages.ErrClosed)
+	return nil
+}
+
+func (t *tap) lose(cause error) { t.endLife(cause) }
+
+// broke records that the link failed, and which requests the server never saw.
+func (t *tap) broke(cause error) {
+	if t.life.Err() != nil {
+		return
+	}
+	t.losing.Do(func() {
+		if pipe, ok := t.link.(wire.Pipe); ok {
+			for _, r := range t.open() {
+				if pipe.NeverRead(&r.call.Receipt) {
+					r.call.Receipt.Retract()
+				}
+			}
+		}
+		if errors.Is(cause, io.EOF) {
+			cause = errors.New("the server closed it")
+		}
+		t.lose(fmt.Errorf("%w: %w", messages.ErrConnectionLost, t.conn.config.Secrets.MaskError(cause)))
+	})
+}
+
+func (t *tap) open() []*request {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Values(t.requests))
+}
+
+func (t *tap) heard() (uint64, time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.heardCount, t.heardAt
+}
+
+func (t *tap) Write(ctx context.Context, msg jsonrpc.Message) error {
+	r, _ := ctx.Value(requestKey{}).(*request)
+	switch m := msg.(type) {
+	case *jsonrpc.Response:
+		return t.respond(m)
+	case *jsonrpc.Request:
+		if m.IsCall() {
+			t.track(r, m.ID)
+			return t.send(ctx, m, &r.call.Receipt)
+		}
+		if m.Method == methodCancelled && (r == nil || r.call.Owner == nil && r.call.acknowledged == nil || !r.call.Receipt.Sent()) {
+			// The server never saw the request, or it is a ping or a listing, for
+			// which a notice would only add to what a busy server has to read.
+			return nil
+		}
+	}
+	return t.send(ctx, msg, new(wire.Receipt))
+}
+
+func (t *tap) send(ctx context.Context, msg jsonrpc.Message, receipt *wire.Receipt) error {
+	err := context.Cause(t.life)
+	if err == nil {
+		err = t.link.Send(ctx, msg, receipt)
+	}
+	switch {
+	case err == nil:
+		t.flushed.Store(true)
+		return nil
+	case ctx.Err() == nil && !errors.As(err, new(*wire.Fault)):
+		select {
+		case <-t.life.Done():
+		case <-time.After(writeFailureDelay):
+			t.broke(fmt.Errorf("the server takes no more input: %w", err))
+		}
+		err = context.Cause(t.life)
+	}
+	return &unsent{err}
+}
+
+// unsent carries a write's error through the SDK without ending its session.
+type unsent struct{ error }
+
+func (e *unsent) Is(target error) bool { return errRejected.Is(target) }
+func (e *unsent) Unwrap() error        { return e.error }
+
+func (t *tap) track(r *request, id jsonrpc.ID) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	r.id, _ = id.Raw().(int64)
+	t.requests[r.id] = r
+	if r.call.token != 0 {
+		t.byToken[r.call.token] = r
+	}
+}
+
+// take removes a request from the open ones. Whoever gets it may end it.
+func (t *tap) take(id int64) *request {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	r := t.requests[id]
+	if r != nil {
+		delete(t.requests, id)
+		delete(t.byToken, r.call.token)
+	}
+	return r
+}
+
+// exchange is the innermost sending middleware. The SDK is only told that a
+// reply came; the reply itself is taken from the tap, and decoded here.
+func (t *tap) exchange(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+		if isNotification(method) {
+			return next(ctx, method, req)
+		}
+		call, ok := ctx.Value(callKey{}).(*Call)
+		if !ok {
+			call = new(Call)
+		}
+		r := &request{call: call, ended: make(chan struct{})}
+		empty, err := next(context.WithValue(ctx, requestKey{}, r), method, req)
+		raw, err := t.conclude(ctx, r, err)
+		if err != nil {
+			return nil, err
+		}
+		return t.decode(ctx, method, raw, empty, call)
+	}
+}
+
+// conclude returns a request's outcome, once the SDK has stopped waiting for it with sdkErr.
+func (t *tap) conclude(ctx context.Context, r *request, sdkErr error) ([]byte, error) {
+	if r.id == 0 {
+		if cause := context.Cause(t.life); cause != nil {
+			return nil, cause
+		}
+		return nil, fmt.Errorf("%w: %w", messages.ErrInvalid, sdkErr)
+	}
+	if sdkErr != nil && errors.Is(context.Cause(ctx), ErrAbandoned) && r.call.Owner != nil && r.call.Receipt.Sent() && !t.modern.Load() {
+		linger := time.NewTimer(Linger)
+		defer linger.Stop()
+		select {
+		case <-r.ended:
+		case <-linger.C:
+		case <-t.life.Done():
+		}
+	}
+	if sdkErr == nil || t.take(r.id) == nil {
+		<-r.ended
+		return r.result, r.err
+	}
+	if failed, ok := errors.AsType[*unsent](sdkErr); ok && ctx.Err() == nil {
+		return nil, failed.error
+	}
+	return nil, cmp.Or(context.Cause(ctx), context.Cause(t.life), sdkErr)
+}
+
+func (t *tap) Read(context.Context) (jsonrpc.Message, error) {
+	msg, err := guard.Call(t.next)
+	if err != nil {
+		t.broke(err)
+	}
+	return msg, err
+}
+
+// next reads until there is something for the SDK. That goes on after the
+// connection is given up, so that a stopping server is never stuck on its output.
+func (t *tap) next() (jsonrpc.Message, error) {
+	for {
+		frame, err := t.link.Receive()
+		if err != nil {
+			return nil, err
+		}
+		t.mu.Lock()
+		t.heardCount, t.heardAt = t.heardCount+1, time.Now()
+		t.mu.Unlock()
+
+		var pass jsonrpc.Message
+		switch m := frame.Message.(type) {
+		case *jsonrpc.Response:
+			pass = t.reply(m)
+		case *jsonrpc.Request:
+			if m.IsCall() {
+				pass = t.admit(m, frame.Cause)
+			} else {
+				pass = t.notice(m)
+			}
+		}
+		if pass != nil {
+			return pass, nil
+		}
+	}
+}
+
+// reply ends the request that m answers. A stray or repeated reply finds none.
+func (t *tap) reply(m *jsonrpc.Response) jsonrpc.Message {
+	r := t.take(number(m.ID))
+	if r == nil {
+		return nil
+	}
+	defer close(r.ended)
+	r.result, r.err = m.Result, m.Error
+	if answer, ok := errors.AsType[*jsonrpc.Error](m.Error); ok {
+		r.err = t.masked(answer)
+	}
+	if report := r.pace.held; report != nil {
+		t.report(r, report)
+	}
+	if r.call.replied != nil {
+		r.call.replied(m.Result)
+	}
+	id, _ := jsonrpc.MakeID(float64(r.id))
+	return &jsonrpc.Response{ID: id, Result: emptyResult}
+}
+
+func (t *tap) masked(e *jsonrpc.Error) *jsonrpc.Error {
+	secrets := t.conn.config.Secrets
+	masked := &jsonrpc.Error{Code: e.Code, Message: secrets.Mask(e.Message), Data: e.Data}
+	// The URLs of a -32042 must stay as they are to work.
+	if data := secrets.Mask(string(e.Data)); data != string(e.Data) && e.Code != mcp.CodeURLElicitationRequired {
+		if masked.Data = json.RawMessage(data); !json.Valid(masked.Data) {
+			masked.Data = nil
+		}
+	}
+	return masked
+}
+
+// number returns one of our ids or tokens, also from a server that echoes 3 as "3". None is 0.
+func number(id jsonrpc.ID) int64 {
+	if s, ok := id.Raw().(string); ok {
+		n, _ := strconv.ParseInt(s, 10, 64)
+		return n
+	}
+	n, _ := id.Raw().(int64)
+	return n
+}

@@ -1,0 +1,181 @@
+package wire
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/segmentio/encoding/json"
+
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+// maxBatch bounds a JSON-RPC batch, which only the 2025-03-26 protocol allows.
+const maxBatch = 1024
+
+var byteOrderMark = []byte("\xef\xbb\xbf")
+
+// Encode returns msg as one line, without the line break. It refuses, with a
+// [*Fault], what the server could not be expected to take.
+func (l Limits) Encode(msg jsonrpc.Message) ([]byte, error) {
+	data, err := encode(msg)
+	if err == nil {
+		var o outline
+		if len(data) > l.MaxDepth {
+			o.feed(data)
+		}
+		err = l.check("request", len(data), o.deepest)
+	}
+	if err != nil {
+		return nil, &Fault{Err: err}
+	}
+	return data, nil
+}
+
+// encode spares a call's params, which the SDK has just encoded, a second pass.
+func encode(msg jsonrpc.Message) ([]byte, error) {
+	call, ok := msg.(*jsonrpc.Request)
+	if !ok {
+		return jsonrpc.EncodeMessage(msg)
+	}
+	id, ok := call.ID.Raw().(int64)
+	if !ok || len(call.Params) == 0 {
+		return jsonrpc.EncodeMessage(msg)
+	}
+	b := make([]byte, 0, len(call.Params)+len(call.Method)+72)
+	b = strconv.AppendInt(append(b, `{"jsonrpc":"2.0","id":`...), id, 10)
+	b = json.AppendEscape(append(b, `,"method":`...), call.Method, 0)
+	return append(append(append(b, `,"params":`...), call.Params...), '}'), nil
+}
+
+func (l Limits) check(what string, size, depth int) error {
+	switch {
+	case size > l.MaxBytes:
+		return fmt.Errorf("%w: the %s is larger than %d bytes (Policy.MaxMessageBytes)", messages.ErrLimit, what, l.MaxBytes)
+	case depth > l.MaxDepth:
+		return fmt.Errorf("%w: the %s is nested deeper than %d levels (Policy.MaxDepth)", messages.ErrLimit, what, l.MaxDepth)
+	}
+	return nil
+}
+
+// Decode appends the messages in text, which they go on referring to. It
+// appends nothing if text is not JSON-RPC.
+func (l Limits) Decode(msgs []jsonrpc.Message, text []byte) []jsonrpc.Message {
+	text = trimStart(text)
+	if len(text) == 0 || (text[0] != '{' && text[0] != '[') {
+		return msgs
+	}
+	var o outline
+	o.feed(text)
+	if text[0] == '{' {
+		if msg := l.message(&o, text); msg != nil {
+			msgs = append(msgs, msg)
+		}
+		return msgs
+	}
+	if o.deepest > l.MaxDepth || !bytes.Contains(text, []byte(`"jsonrpc"`)) {
+		return msgs
+	}
+	var batch [maxBatch]json.RawMessage
+	if json.Unmarshal(text, &batch) != nil {
+		return msgs
+	}
+	for _, element := range batch {
+		if len(element) > 0 && element[0] == '{' {
+			msgs = l.Decode(msgs, element)
+		}
+	}
+	return msgs
+}
+
+func trimStart(text []byte) []byte {
+	return bytes.TrimLeft(bytes.TrimPrefix(text, byteOrderMark), " \t\r\n")
+}
+
+func (l Limits) message(o *outline, text []byte) jsonrpc.Message {
+	problem := l.check("reply", len(text), o.deepest)
+	if problem == nil && (!o.closed || o.extra) {
+		problem = fmt.Errorf("%w: the reply is not valid JSON", messages.ErrProtocol)
+	}
+	// A reply that was cut short may have lost its version with its tail. A whole
+	// object without one is a log line, even if it has an id.
+	if string(o.value(text, memberVersion)) != `"2.0"` && (o.closed || o.has(memberVersion)) {
+		return nil
+	}
+	id := ParseID(o.id)
+	if o.has(memberMethod) {
+		request := &jsonrpc.Request{ID: id, Params: o.value(text, memberParams)}
+		if problem != nil || json.Unmarshal(o.value(text, memberMethod), &request.Method) != nil {
+			return nil
+		}
+		return request
+	}
+	if !id.IsValid() {
+		return nil
+	}
+	reply := &jsonrpc.Response{ID: id, Error: problem}
+	if problem == nil {
+		reply.Result, reply.Error = outcome(o.value(text, memberResult), o.value(text, memberError))
+	}
+	return reply
+}
+
+func outcome(result, failure []byte) ([]byte, error) {
+	if failure != nil && string(failure) != "null" {
+		answer := new(jsonrpc.Error)
+		if json.Unmarshal(failure, answer) != nil {
+			return nil, fmt.Errorf("%w: the reply's error is not a JSON-RPC error", messages.ErrProtocol)
+		}
+		return nil, answer
+	}
+	if result == nil {
+		return nil, fmt.Errorf("%w: the reply has neither a result nor an error", messages.ErrProtocol)
+	}
+	return result, nil
+}
+
+// ParseID returns the id that raw spells, which is invalid if it spells none.
+func ParseID(raw []byte) jsonrpc.ID {
+	var id jsonrpc.ID
+	var s string
+	switch {
+	case len(raw) == 0:
+	case raw[0] == '"':
+		if json.Unmarshal(raw, &s) == nil {
+			id, _ = jsonrpc.MakeID(s)
+		}
+	default:
+		id, _ = jsonrpc.MakeID(json.Number(raw))
+	}
+	return id
+}
+
+// Oversize follows a message that is too large to keep, to learn which request it answers.
+type Oversize struct {
+	Limits
+	outline outline
+	told    bool
+}
+
+// Feed takes the next piece of the message. As soon as the request is known it
+// returns, once, a reply that fails it.
+func (v *Oversize) Feed(piece []byte) *jsonrpc.Response {
+	if v.told {
+		return nil
+	}
+	if v.outline.fed == 0 {
+		if piece = trimStart(piece); len(piece) > 0 && piece[0] != '{' {
+			v.outline.extra = true
+		}
+	}
+	v.outline.feed(piece)
+	if id := ParseID(v.outline.id); v.outline.isReply() && id.IsValid() {
+		v.told = true
+		return &jsonrpc.Response{ID: id, Error: v.TooLarge()}
+	}
+	return nil
+}
+
+// TooLarge returns the error for a reply of more than MaxBytes.
+func (l Limits) TooLarge() error { return l.check("reply", l.MaxBytes+1, 0) }

@@ -1,0 +1,121 @@
+package wire
+
+import (
+	"bytes"
+	"strings"
+	"sync"
+
+	"github.com/rs/zerolog"
+
+	"github.com/mcpvisor/mcpvisor/internal/logs"
+	"github.com/mcpvisor/mcpvisor/internal/secret"
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+const (
+	// shownLine is how much of one line is shown in a status or a log.
+	shownLine = 1024
+	// margin is kept beyond what is shown, to recognise a secret that the cut runs through.
+	margin = 4096
+)
+
+// Output keeps, within bounds, what a server emits beside the protocol. It
+// lives as long as the server's keeper, and is safe for concurrent use.
+type Output struct {
+	keep    int
+	secrets *secret.Set
+	log     logs.Log
+
+	mu          sync.Mutex
+	stderr      []byte
+	written     int64  // bytes of stderr ever
+	line        []byte // the line of stderr that the log is waiting to see end
+	skipped     int
+	lastSkipped []byte
+	pid         int
+}
+
+// NewOutput returns an Output that keeps the last keep bytes of stderr.
+func NewOutput(keep int, secrets *secret.Set, log logs.Log) *Output {
+	return &Output{keep: keep, secrets: secrets, log: log}
+}
+
+// Write takes the server's stderr.
+func (o *Output) Write(p []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.written += int64(len(p))
+	room := o.keep + margin
+	o.stderr = append(o.stderr, p[max(0, len(p)-room):]...)
+	if len(o.stderr) > 2*room {
+		o.stderr = append(o.stderr[:0], o.stderr[len(o.stderr)-room:]...)
+	}
+	if o.log.Enabled(zerolog.DebugLevel) {
+		o.logLines(p)
+	}
+	return len(p), nil
+}
+
+func (o *Output) logLines(p []byte) {
+	for part := range bytes.Lines(p) {
+		o.line = append(o.line, part[:min(len(part), shownLine+margin-len(o.line))]...)
+		if part[len(part)-1] == '\n' {
+			o.relay(zerolog.DebugLevel, "stderr", o.line)
+			o.line = o.line[:0]
+		}
+	}
+}
+
+// Skip takes a line of output that is not JSON-RPC.
+func (o *Output) Skip(line []byte) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.skipped++
+	o.lastSkipped = append(o.lastSkipped[:0], line[:min(len(line), shownLine+margin)]...)
+	level := zerolog.DebugLevel
+	if o.skipped == 1 {
+		level = zerolog.WarnLevel
+	}
+	if o.log.Enabled(level) {
+		o.relay(level, "skipped output that is not JSON-RPC", o.lastSkipped)
+	}
+}
+
+func (o *Output) relay(level zerolog.Level, what string, line []byte) {
+	text := string(line)
+	o.log.Relay(level, func(e *zerolog.Event) { e.Str("line", o.show(text)).Msg(what) })
+}
+
+func (o *Output) show(line string) string {
+	return strings.TrimRight(o.secrets.MaskRange(line, 0, min(len(line), shownLine)), "\r\n")
+}
+
+// SetPID records the server's process, or 0 when it has gone.
+func (o *Output) SetPID(pid int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.pid = pid
+}
+
+// Mark returns the present position in stderr, for [Output.StderrSince].
+func (o *Output) Mark() int64 {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.written
+}
+
+// StderrSince returns the tail of what stderr has had since a mark, with secrets masked.
+func (o *Output) StderrSince(mark int64) string {
+	o.mu.Lock()
+	kept, n := string(o.stderr), int(min(o.written-mark, int64(o.keep)))
+	o.mu.Unlock()
+	return strings.ToValidUTF8(o.secrets.MaskRange(kept, len(kept)-n, len(kept)), "")
+}
+
+// Describe fills in the part of a status that Output knows.
+func (o *Output) Describe(s *messages.Status) {
+	s.Stderr = o.StderrSince(0)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	s.PID, s.Skipped, s.LastSkipped = o.pid, o.skipped, o.show(string(o.lastSkipped))
+}

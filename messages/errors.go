@@ -1,0 +1,130 @@
+package messages
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/mcpvisor/mcpvisor/internal/text"
+)
+
+// Delivery says what is known about whether a failed call ran.
+type Delivery string
+
+// The verdicts on a failed call.
+const (
+	// NotSent means that the call certainly did not run. It is safe to repeat.
+	NotSent Delivery = "not sent"
+	// Unknown means that the call may have run.
+	Unknown Delivery = "unknown"
+	// Answered means that the server replied with an error.
+	Answered Delivery = "answered"
+)
+
+// CallError is the error of every failed call.
+type CallError struct {
+	Server string
+	// Generation is the session that the call was last given to, or 0.
+	Generation uint64
+	// Method is the MCP method, such as "tools/call".
+	Method string
+	// Name is the tool or prompt, if there is one.
+	Name     string
+	Delivery Delivery
+	// Err is the cause: it wraps one of this package's errors, a context's
+	// error, the server's *jsonrpc.Error, or an error of the host's own.
+	Err error
+}
+
+func (e *CallError) Error() string {
+	what := e.Method
+	if e.Name != "" {
+		what += fmt.Sprintf(" %q", text.Head(e.Name, 128))
+	}
+	var verdict string
+	switch e.Delivery {
+	case NotSent:
+		verdict = "was not sent, and is safe to repeat"
+	case Answered:
+		verdict = "was answered with an error"
+	default:
+		verdict = "may have run, so check its effect before repeating it"
+	}
+	return fmt.Sprintf("server %q: %s %s: %s", e.Server, what, verdict, text.Line(text.Head(fmt.Sprint(e.Err), 4096)))
+}
+
+func (e *CallError) Unwrap() error { return e.Err }
+
+// The causes of failure, for [errors.Is].
+var (
+	// ErrClosed: the server was removed, or the supervisor closed.
+	ErrClosed = errors.New("closed")
+	// ErrOverloaded: the server's queue is full.
+	ErrOverloaded = errors.New("overloaded")
+	// ErrBreakerOpen: the server has failed too often. See [BreakerError].
+	ErrBreakerOpen = errors.New("breaker open")
+	// ErrConnectionLost: the session ended under the call.
+	ErrConnectionLost = errors.New("connection lost")
+	// ErrUnresponsive: the server stayed silent through a probe.
+	ErrUnresponsive = errors.New("unresponsive")
+	// ErrTimeout: one of the policy's time limits ran out. The end of a caller's
+	// own context gives that context's error instead.
+	ErrTimeout = errors.New("timed out")
+	// ErrLimit: a message, a listing or a series of questions went past one of
+	// the policy's limits.
+	ErrLimit = errors.New("over the limit")
+	// ErrProtocol: the server sent something that MCP does not allow.
+	ErrProtocol = errors.New("protocol violation")
+	// ErrInvalid: the host's request or answer cannot be sent as it is.
+	ErrInvalid = errors.New("invalid")
+	// ErrDeadlock: a call made from inside a question would have waited behind
+	// the call that asked it.
+	ErrDeadlock = errors.New("would deadlock")
+)
+
+// BreakerError is the cause of a call that the breaker refused. It matches
+// [ErrBreakerOpen].
+type BreakerError struct {
+	// RetryIn is the longest time until the breaker admits a trial call. It is
+	// zero while a trial call is under way.
+	RetryIn time.Duration
+	// Last is the server's most recent failure. It is not this call's cause, so
+	// it is not unwrapped.
+	Last error
+}
+
+func (e *BreakerError) Error() string {
+	when := "when the trial call now under way has ended"
+	if e.RetryIn > 0 {
+		when = "in " + e.RetryIn.Round(time.Millisecond).String()
+	}
+	return fmt.Sprintf("%v: try again %s (last failure: %v)", ErrBreakerOpen, when, e.Last)
+}
+
+func (e *BreakerError) Unwrap() error { return ErrBreakerOpen }
+
+// ExitError reports that a server's process ended by itself.
+type ExitError struct {
+	// Status is as the system gives it: "exit status 3", "signal: killed".
+	Status string
+	// Stderr is the tail of what the process wrote there, with secrets masked.
+	Stderr string
+}
+
+func (e *ExitError) Error() string {
+	msg := "the process ended (" + e.Status + ")"
+	if tail := strings.TrimSpace(text.Tail(e.Stderr, 2048)); tail != "" {
+		msg += fmt.Sprintf("; its stderr ends with %q", tail)
+	}
+	return msg
+}
+
+// PanicError reports a recovered panic, in a host's callback or in mcpvisor.
+type PanicError struct {
+	// Value is the panic's value, printed.
+	Value string
+	Stack string
+}
+
+func (e *PanicError) Error() string { return "panic: " + e.Value }

@@ -1,0 +1,77 @@
+package messages
+
+import "time"
+
+// An Event is something that happened to a server. Later releases add kinds of
+// event, so ignore those that you do not know.
+type Event interface {
+	// From says where and when the event happened.
+	From() Origin
+	isEvent()
+}
+
+// Origin is the part that all events share.
+type Origin struct {
+	Server     string
+	Generation uint64
+	Time       time.Time
+}
+
+// From implements [Event].
+func (o Origin) From() Origin { return o }
+func (Origin) isEvent()       {}
+
+// StateChanged reports a server's new [State]. A change to [Ready] in a later
+// generation means that whatever the server held in memory is gone.
+type StateChanged struct {
+	Origin
+	State State
+	// Err and RetryIn say why the server is [Down], and for how long.
+	Err     error
+	RetryIn time.Duration
+}
+
+// BreakerChanged reports the breaker's new state.
+type BreakerChanged struct {
+	Origin
+	Breaker Breaker
+}
+
+// ListChanged reports that a listing's content has changed.
+type ListChanged struct {
+	Origin
+	List List
+}
+
+// ListFailed reports that a listing could not be fetched. The last good one stays.
+type ListFailed struct {
+	Origin
+	List List
+	Err  error
+}
+
+// CallReplayed reports that a call which may have run will be sent again.
+type CallReplayed struct {
+	Origin
+	Method, Name string
+}
+
+// ElicitationCompleted reports that a person has finished what a URL question
+// sent them to do. ID is that question's ElicitationID.
+type ElicitationCompleted struct {
+	Origin
+	ID string
+}
+
+// Panicked reports a recovered panic.
+type Panicked struct {
+	Origin
+	Err *PanicError
+}
+
+// EventsDropped stands in for events that a reader was too slow to take. Its
+// Origin has only a time. Status gives the present state.
+type EventsDropped struct {
+	Origin
+	Count int
+}

@@ -1,0 +1,67 @@
+package supervisor
+
+import (
+	"context"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+// A Requester is whoever a call is made for: the person, or the task, that its
+// questions and progress belong to. Any field may be nil.
+type Requester struct {
+	// Elicit answers a question. Its context ends when the question is withdrawn,
+	// and [AskedBy] says who asks. An accepted form is checked against the
+	// requested schema, after its defaults are filled in. An error fails the call.
+	//
+	// A URL is the server's text: show it, and open it only with the person's
+	// consent. Accept once they have finished there, since the call then goes on.
+	Elicit func(context.Context, *mcp.ElicitParams) (*mcp.ElicitResult, error)
+	// Progress takes a call's reports one at a time, in order, before the call returns.
+	Progress func(context.Context, *mcp.ProgressNotificationParams)
+}
+
+// settings is what a context says about the calls made with it.
+type settings struct {
+	requester *requester
+	replay    Replay
+	timeout   time.Duration
+	askedBy   string
+}
+
+type settingsKey struct{}
+
+func settingsOf(ctx context.Context) settings {
+	s, _ := ctx.Value(settingsKey{}).(settings)
+	return s
+}
+
+func (s settings) in(ctx context.Context) context.Context {
+	return context.WithValue(ctx, settingsKey{}, s)
+}
+
+// WithRequester returns a context whose calls are made for r. Each use makes a
+// distinct requester, so use it once for a person or a conversation, not once
+// for a call: on some servers, the calls of different requesters cannot overlap.
+func WithRequester(ctx context.Context, r Requester) context.Context {
+	s := settingsOf(ctx)
+	s.requester = &requester{Requester: r}
+	return s.in(ctx)
+}
+
+// WithReplay returns a context whose calls follow r instead of the server's Policy.Replay.
+func WithReplay(ctx context.Context, r Replay) context.Context {
+	s := settingsOf(ctx)
+	s.replay = r
+	return s.in(ctx)
+}
+
+// WithCallTimeout returns a context whose calls have d instead of the server's Policy.CallTimeout.
+func WithCallTimeout(ctx context.Context, d time.Duration) context.Context {
+	s := settingsOf(ctx)
+	s.timeout = max(d, 0)
+	return s.in(ctx)
+}
+
+// AskedBy returns, inside a [Requester]'s functions, the name of the server that they were called for.
+func AskedBy(ctx context.Context) string { return settingsOf(ctx).askedBy }

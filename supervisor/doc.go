@@ -1,0 +1,19 @@
+// Package supervisor keeps a host's MCP connections working. Make a [Supervisor]
+// with [New], [Supervisor.Add] each server, and call it through its [Session].
+//
+// # Concurrency
+//
+// A supervisor is a tree of protoactor actors:
+//
+//	root              adds servers and shuts down; not on the path of a call
+//	└─ keeper         one per server, at a stable address
+//	   └─ session N   one connection; never revived: the keeper spawns N+1
+//
+// A keeper holds all that must outlive a connection: the open calls, the
+// backoff, the breaker and the listings. It does no I/O, runs none of the host's
+// code, and never waits, so neither a server nor a callback can hold it up.
+//
+// Every method here is safe for concurrent use. Callbacks run on goroutines of
+// their own, may call back into the supervisor, and should return when their
+// context ends.
+package supervisor

@@ -1,0 +1,63 @@
+package supervisor
+
+import (
+	"errors"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+func (k *keeper) origin() messages.Origin {
+	return messages.Origin{Server: k.name, Generation: k.generation, Time: time.Now()}
+}
+
+// now returns origin at the present time, for a goroutine that cannot ask the keeper.
+func now(origin messages.Origin) messages.Origin {
+	origin.Time = time.Now()
+	return origin
+}
+
+// reportPanic announces err if it comes of a panic.
+func (k *keeper) reportPanic(err error) {
+	if err != nil {
+		k.reportPanicAt(k.origin(), err)
+	}
+}
+
+func (k *keeper) reportPanicAt(origin messages.Origin, err error) {
+	if p, ok := errors.AsType[*messages.PanicError](err); ok {
+		k.emit(messages.Panicked{Origin: origin, Err: &messages.PanicError{Value: k.config.Secrets.Mask(p.Value), Stack: p.Stack}})
+	}
+}
+
+// emit publishes an event and logs it, from any goroutine.
+func (k *keeper) emit(event messages.Event) {
+	k.events.Publish(event)
+	log := func(level zerolog.Level, fill func(*zerolog.Event)) {
+		k.config.Log.Write(level, func(e *zerolog.Event) { fill(e.Uint64("generation", event.From().Generation)) })
+	}
+	switch ev := event.(type) {
+	case messages.StateChanged:
+		if ev.State == messages.Down {
+			log(zerolog.WarnLevel, func(e *zerolog.Event) { e.Err(ev.Err).Stringer("retry_in", ev.RetryIn).Msg("server down") })
+		} else {
+			log(zerolog.InfoLevel, func(e *zerolog.Event) { e.Msg("server " + string(ev.State)) })
+		}
+	case messages.BreakerChanged:
+		level := zerolog.InfoLevel
+		if ev.Breaker == messages.BreakerOpen {
+			level = zerolog.WarnLevel
+		}
+		log(level, func(e *zerolog.Event) { e.Msg("breaker " + string(ev.Breaker)) })
+	case messages.ListChanged:
+		log(zerolog.DebugLevel, func(e *zerolog.Event) { e.Str("list", string(ev.List)).Msg("listing changed") })
+	case messages.ListFailed:
+		log(zerolog.WarnLevel, func(e *zerolog.Event) { e.Str("list", string(ev.List)).Err(ev.Err).Msg("listing failed") })
+	case messages.CallReplayed:
+		log(zerolog.InfoLevel, func(e *zerolog.Event) { e.Str("method", ev.Method).Str("name", ev.Name).Msg("call replayed") })
+	case messages.Panicked:
+		log(zerolog.ErrorLevel, func(e *zerolog.Event) { e.Err(ev.Err).Str("stack", ev.Err.Stack).Msg("panic recovered") })
+	}
+}

@@ -1,0 +1,153 @@
+package supervisor
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcpvisor/mcpvisor/internal/health"
+	"github.com/mcpvisor/mcpvisor/internal/mail"
+	"github.com/mcpvisor/mcpvisor/internal/protocol"
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+// dispatch sends every queued call that may go now.
+func (k *keeper) dispatch() {
+	for k.session.live() && (k.drain == nil || k.closing()) {
+		c := k.line.next()
+		switch {
+		case c == nil:
+			return
+		case c.ctx.Err() != nil:
+			k.fail(c, contextError(c.ctx))
+		case protocol.Continues(c.params) && !k.session.modern:
+			k.fail(c, fmt.Errorf("%w: the server does not speak the protocol version in which it asked", messages.ErrProtocol))
+		case c.lostTo != nil && !k.mayRepeat(c, k.isRepeatable(c)):
+			k.fail(c, c.lostTo) // the new session annotates the tool otherwise
+		default:
+			k.send(c)
+		}
+	}
+}
+
+func (k *keeper) send(c *call) {
+	c.stopWaiting()
+	c.attempt = &protocol.Call{Params: c.params}
+	c.generation, c.repeatable, c.quietSince = k.generation, k.isRepeatable(c), time.Now()
+	k.attempts[c.attempt] = c
+	k.setAlarm(c)
+	if c.goal == goalPong {
+		k.pings++
+		k.actor.Send(k.session.pid, &mail.Ping{Values: c.ctx, Call: c.attempt})
+		return
+	}
+	c.attempt.Owner = c
+	k.line.flying[c] = struct{}{}
+	k.actor.Send(k.session.pid, &mail.Call{Values: c.ctx, Call: c.attempt})
+}
+
+// land ends a call's attempt, and reports whether that may have reached the server.
+func (k *keeper) land(c *call) (sent bool) {
+	sent = c.attempt.Receipt.Withdraw()
+	c.attempt, c.mayHaveRun = nil, c.mayHaveRun || sent
+	if c.goal == goalPong {
+		k.pings--
+	}
+	delete(k.line.flying, c)
+	k.withdrawQuestions(c)
+	return sent
+}
+
+// abandon gives up a call's attempt, if it has one. The attempt stays on record
+// until the session is done with it, since the server may still ask about it.
+func (k *keeper) abandon(c *call, overdue bool) {
+	attempt := c.attempt
+	if attempt == nil {
+		return
+	}
+	overdue = overdue && len(c.questions) == 0
+	if k.land(c) && c.goal == goalReply {
+		k.line.countAbandoned(c, +1)
+	} else {
+		delete(k.attempts, attempt)
+	}
+	k.actor.Send(k.session.pid, &mail.Abandon{Call: attempt, Overdue: overdue})
+}
+
+func (k *keeper) finished(m *mail.Finished) {
+	c, ok := k.attempts[m.Call]
+	if !ok {
+		return
+	}
+	delete(k.attempts, m.Call)
+	if c.attempt != m.Call {
+		k.line.countAbandoned(c, -1)
+		return
+	}
+	sent := k.land(c)
+	k.reportPanic(cmp.Or(m.RuleErr, m.Err))
+	switch {
+	case m.Err == nil, sent && isAnswer(m.Err) && !errors.Is(m.Err, messages.ErrConnectionLost):
+		k.replied(c, m)
+	case k.session.endedBy != nil && (errors.Is(m.Err, k.session.endedBy) || errors.Is(m.Err, messages.ErrClosed) || errors.Is(m.Err, messages.ErrConnectionLost)):
+		k.retry(c, sent, k.session.endedBy)
+	default:
+		k.fail(c, m.Err)
+	}
+}
+
+func (k *keeper) replied(c *call, m *mail.Finished) {
+	c.lostTo = nil
+	switch {
+	case m.Failure:
+		k.countFailure(errors.New("a reply that Policy.IsFailure counts"))
+	case c.goal == goalReply || c.trial:
+		// Pings do not count otherwise, or a host that sends them could keep the
+		// breaker closed over a server whose every call hangs.
+		k.step(health.Answered)
+	}
+	if m.Err != nil {
+		if !k.askURLs(c, m.Err) {
+			k.fail(c, answered{m.Err})
+		}
+	} else if round, ok := protocol.RoundOf(m.Result); ok {
+		k.askRound(c, round)
+	} else {
+		k.settle(c, outcome{result: m.Result})
+	}
+}
+
+// retry decides the fate of a call whose connection was lost.
+func (k *keeper) retry(c *call, sent bool, cause error) {
+	switch {
+	case k.closing():
+		k.fail(c, fmt.Errorf("%w, and %w", cause, errRemoved))
+		return
+	case !sent:
+	case !k.mayRepeat(c, c.repeatable) || c.losses >= k.policy.MaxReplays || errors.Is(cause, messages.ErrLimit):
+		k.fail(c, cause)
+		return
+	default:
+		c.losses, c.lostTo = c.losses+1, cause
+	}
+	if k.pursue(c); sent && !c.settled {
+		k.emit(messages.CallReplayed{Origin: k.origin(), Method: c.method, Name: c.name})
+	}
+}
+
+// isRepeatable reports whether a call is declared safe to run twice.
+func (k *keeper) isRepeatable(c *call) bool {
+	if _, isTool := c.params.(*mcp.CallToolParams); !isTool {
+		return true
+	}
+	tool := k.lists[messages.Tools].good.Find(c.name)
+	return tool != nil && tool.Repeatable
+}
+
+func (k *keeper) mayRepeat(c *call, declaredSafe bool) bool {
+	rule := cmp.Or(c.replay, k.policy.Replay)
+	return rule == ReplayAlways || (rule == ReplaySafe && declaredSafe)
+}

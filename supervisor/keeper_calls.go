@@ -1,0 +1,240 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/mcpvisor/mcpvisor/internal/health"
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+var errRemoved = fmt.Errorf("%w: the server has been removed", messages.ErrClosed)
+
+// admit takes a new call, or refuses it at once.
+func (k *keeper) admit(c *call) {
+	k.arrivals++
+	c.keeper, c.number, c.began = k, k.arrivals, time.Now()
+	k.calls[c] = struct{}{}
+	if err := k.objection(c); err != nil {
+		k.fail(c, err)
+		return
+	}
+	if c.goal == goalRestart {
+		k.restart(c)
+	}
+	k.pursue(c)
+	if c.settled {
+		return
+	}
+	if c.ctx.Done() != nil {
+		c.unwatch = context.AfterFunc(c.ctx, c.wake)
+	}
+	k.setAlarm(c)
+}
+
+func (c *call) wake() { c.keeper.post(&callDue{call: c}) }
+
+func (k *keeper) objection(c *call) error {
+	switch {
+	case c.invalid != nil:
+		return c.invalid
+	case c.ctx.Err() != nil:
+		return contextError(c.ctx)
+	case k.closing():
+		return errRemoved
+	}
+	// Each kind has a bound of its own, so that a full queue does not shut out a ping.
+	others := k.parked.Len() + k.readers.Len() + k.pings
+	if c.goal != goalReply {
+		if others >= max(k.policy.MaxQueued, minWaiters) {
+			return fmt.Errorf("%w: %d pings, listings and waits are open already", messages.ErrOverloaded, others)
+		}
+		return nil
+	}
+	if parent, ok := c.ctx.Value(k).(*call); ok && parent.attempt != nil {
+		if k.line.wouldDeadlock(c, parent) {
+			return fmt.Errorf("%w: it was made from inside a question, and would wait for the call that asked it: "+
+				"answer first, or raise Policy.MaxInFlight and keep the question's requester", messages.ErrDeadlock)
+		}
+		c.number = 0 // whatever is queued may be waiting for its parent
+	}
+	if queued := len(k.calls) - 1 - others - len(k.line.flying); queued >= k.policy.MaxQueued {
+		return fmt.Errorf("%w: %d calls are queued already: make fewer at once, or raise Policy.MaxInFlight or Policy.MaxQueued",
+			messages.ErrOverloaded, queued)
+	}
+	return nil
+}
+
+const minWaiters = 1024
+
+// pursue moves a call that is not in flight towards its goal.
+func (k *keeper) pursue(c *call) {
+	switch {
+	case c.goal == goalListing:
+		k.read(c)
+	case c.goal == goalReady && k.state == messages.Ready:
+		k.settle(c, outcome{})
+	case c.goal == goalReady, c.goal == goalRestart:
+		c.waitIn(&k.parked)
+	case !k.passBreaker(c):
+		k.fail(c, k.breakerError())
+	case c.goal == goalReply:
+		k.line.join(c)
+	case k.state != messages.Ready:
+		c.waitIn(&k.parked)
+	case c.goal == goalPong:
+		k.send(c)
+	case c.goal == goalRefresh:
+		k.refresh(c)
+	}
+}
+
+// passBreaker asks the breaker to admit a call. Pings and refreshes stop only
+// at an open one, but a ping can be the trial of a half-open one.
+func (k *keeper) passBreaker(c *call) bool {
+	switch {
+	case c.trial:
+		return true
+	case c.goal == goalReply, c.goal == goalPong && k.state == messages.Ready:
+		do := k.step(health.Call)
+		c.trial = do.Trial
+		if c.goal == goalReply {
+			return !do.Refuse
+		}
+	}
+	return k.health.Breaker() != messages.BreakerOpen
+}
+
+func (k *keeper) breakerError() error {
+	err := &messages.BreakerError{Last: k.lastErr}
+	if at := k.health.TrialAt(); !at.IsZero() {
+		err.RetryIn = max(time.Until(at), time.Nanosecond)
+	}
+	return err
+}
+
+// deadline returns when a call runs out of time, or zero if it never does.
+// silence says that it is the server's silence which runs out.
+func (k *keeper) deadline(c *call) (at time.Time, silence bool) {
+	switch {
+	case c.goal == goalReady, c.goal == goalRestart:
+		return time.Time{}, false
+	case c.goal == goalListing && k.lists[c.list].good != nil:
+		return c.began.Add(freshListWait), false
+	}
+	at = c.began.Add(max(k.policy.MaxCallTime, c.timeout))
+	if c.attempt != nil && len(c.questions) == 0 {
+		since := c.quietSince
+		if active := c.attempt.Receipt.ActiveAt(); active.After(since) {
+			since = active
+		}
+		if end := since.Add(k.patience(c)); !end.After(at) {
+			return end, true
+		}
+	}
+	return at, false
+}
+
+func (k *keeper) patience(c *call) time.Duration {
+	if c.goal == goalPong {
+		return cmp.Or(c.timeout, k.policy.ProbeTimeout)
+	}
+	return cmp.Or(c.timeout, k.policy.CallTimeout)
+}
+
+// setAlarm is needed when a call's deadline comes nearer. When it recedes, the
+// alarm rings early, and is set again.
+func (k *keeper) setAlarm(c *call) {
+	switch at, _ := k.deadline(c); {
+	case at.IsZero():
+	case c.alarm == nil:
+		c.alarm = time.AfterFunc(time.Until(at), c.wake)
+	default:
+		c.alarm.Reset(time.Until(at))
+	}
+}
+
+func (k *keeper) checkDue(c *call) {
+	if c.settled {
+		return
+	}
+	at, silence := k.deadline(c)
+	switch {
+	case c.ctx.Err() != nil:
+		k.abandon(c, errors.Is(c.ctx.Err(), context.DeadlineExceeded))
+		k.fail(c, k.withReason(c, contextError(c.ctx)))
+	case at.IsZero() || time.Now().Before(at):
+		k.setAlarm(c)
+	case c.goal == goalListing && k.lists[c.list].good != nil:
+		k.serve(c)
+	default:
+		k.timeOut(c, silence)
+	}
+}
+
+func (k *keeper) timeOut(c *call, silence bool) {
+	err := fmt.Errorf("%w: it took more than %v in all (Policy.MaxCallTime)", messages.ErrTimeout, k.policy.MaxCallTime)
+	if c.goal == goalPong && silence {
+		err = fmt.Errorf("%w: no reply within %v (Policy.ProbeTimeout)", messages.ErrTimeout, k.patience(c))
+	} else if silence {
+		err = fmt.Errorf("%w: no reply and no progress for %v (Policy.CallTimeout)", messages.ErrTimeout, k.patience(c))
+	}
+	serversFault := c.goal == goalReply && c.attempt != nil && len(c.questions) == 0
+	k.abandon(c, true)
+	if serversFault {
+		k.countFailure(err)
+	}
+	k.fail(c, k.withReason(c, err))
+}
+
+// withReason adds why a call was still waiting, if that was for a server that is down.
+func (k *keeper) withReason(c *call, err error) error {
+	switch {
+	case c.waitsIn == nil || k.state == messages.Ready:
+		return err
+	case k.lastErr == nil:
+		return fmt.Errorf("%w while the server was %s", err, k.state)
+	}
+	return fmt.Errorf("%w while the server was %s (last failure: %w)", err, k.state, k.lastErr)
+}
+
+func contextError(ctx context.Context) error {
+	if cause := context.Cause(ctx); !errors.Is(cause, ctx.Err()) {
+		return fmt.Errorf("%w: %w", ctx.Err(), cause)
+	}
+	return context.Cause(ctx)
+}
+
+func (k *keeper) fail(c *call, cause error) {
+	k.abandon(c, false) // first, since it fixes the verdict
+	k.settle(c, outcome{err: c.failure(k.name, cause)})
+}
+
+// settle ends a call. Nothing else does, and only its first use counts.
+func (k *keeper) settle(c *call, o outcome) {
+	if c.settled {
+		return
+	}
+	c.settled = true
+	delete(k.calls, c)
+	c.stopWaiting()
+	if c.alarm != nil {
+		c.alarm.Stop()
+	}
+	if c.unwatch != nil {
+		c.unwatch()
+	}
+	k.withdrawQuestions(c)
+	k.deliver(c, o)
+	k.endTrial(c)
+}
+
+func (k *keeper) endTrial(c *call) {
+	if c.trial {
+		c.trial = false
+		k.step(health.TrialEnded)
+	}
+}

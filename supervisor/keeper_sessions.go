@@ -1,0 +1,186 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/mcpvisor/mcpvisor/actors"
+	"github.com/mcpvisor/mcpvisor/internal/health"
+	"github.com/mcpvisor/mcpvisor/internal/mail"
+	"github.com/mcpvisor/mcpvisor/internal/protocol"
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+// A session is what a keeper knows of its child.
+type session struct {
+	pid       *actor.PID
+	gone      <-chan struct{}
+	connected bool
+	modern    bool
+	endedBy   error // why it takes no more calls, once it does not
+}
+
+func (s *session) live() bool { return s != nil && s.connected && s.endedBy == nil }
+
+func (k *keeper) started() {
+	if k.crash != nil {
+		k.recover()
+		return
+	}
+	k.self = k.actor.Self()
+	k.step(health.Tick)
+}
+
+// step feeds the machine an event, and does what it says.
+func (k *keeper) step(event health.Event) health.Effects {
+	wake := k.health.Wake()
+	do := k.health.Step(event, time.Now())
+	if next := k.health.Wake(); event == health.Tick || !next.Equal(wake) {
+		k.setHealthAlarm(next)
+	}
+	if do.Breaker != "" {
+		k.breakerChanged(do.Breaker)
+	}
+	if do.Start && k.drain == nil && !k.stopped {
+		k.startSession()
+	}
+	return do
+}
+
+func (k *keeper) setHealthAlarm(at time.Time) {
+	if k.alarm != nil {
+		k.alarm.Stop()
+	}
+	if !at.IsZero() && !k.stopped {
+		k.alarm = time.AfterFunc(time.Until(at), func() { k.post(&healthDue{}) })
+	}
+}
+
+func (k *keeper) countFailure(err error) {
+	k.lastErr = err
+	k.step(health.Failed)
+}
+
+func (k *keeper) breakerChanged(to messages.Breaker) {
+	k.emit(messages.BreakerChanged{Origin: k.origin(), Breaker: to})
+	for c := range k.calls {
+		c.trial = false
+	}
+	if to != messages.BreakerOpen {
+		return
+	}
+	for _, c := range append(waiting(&k.line.queue), waiting(&k.parked)...) {
+		if c.goal != goalReady && c.goal != goalRestart {
+			k.fail(c, k.breakerError())
+		}
+	}
+}
+
+func (k *keeper) setState(state messages.State) {
+	if state == k.state && state != messages.Down && state != messages.Starting {
+		return
+	}
+	k.state = state
+	event := messages.StateChanged{Origin: k.origin(), State: state}
+	if state == messages.Down {
+		event.Err, event.RetryIn = k.lastErr, max(0, time.Until(k.health.RetryAt()))
+	}
+	k.emit(event)
+}
+
+func (k *keeper) startSession() {
+	k.generation++
+	origin := k.origin()
+	spec := mail.Spec{
+		Generation: k.generation, Config: k.config, Era: k.era,
+		Hooks: protocol.Hooks{Ask: k.relayQuestion, Completed: func(id string) {
+			k.emit(messages.ElicitationCompleted{Origin: now(origin), ID: id})
+		}},
+		StartTimeout: k.policy.StartTimeout, ProbeTimeout: k.policy.ProbeTimeout, RefreshTimeout: k.policy.RefreshTimeout,
+		KeepAlive: k.policy.KeepAlive, IsFailure: k.policy.IsFailure,
+		Gone: make(chan struct{}),
+	}
+	props := actor.PropsFromProducer(func() actor.Actor { return actors.NewSession(spec) }, actor.WithReceiverMiddleware(withStack))
+	k.session = &session{pid: k.actor.SpawnPrefix(props, "session"), gone: spec.Gone}
+	k.setState(messages.Starting)
+}
+
+func (k *keeper) connected(m *mail.Connected) {
+	if k.session.endedBy != nil {
+		return
+	}
+	k.session.connected, k.session.modern = true, m.Modern
+	k.hello, k.era, k.line.unlinked = m.Hello, m.Era, !m.Linked
+	k.step(health.Connected)
+	k.relist(&m.Tools)
+	k.setState(messages.Ready)
+	for _, c := range waiting(&k.parked) {
+		if c.goal == goalRestart {
+			k.settle(c, outcome{})
+		} else {
+			k.pursue(c)
+		}
+	}
+}
+
+// lost takes the news that the session has failed. It counts once, however many calls it takes.
+func (k *keeper) lost(err error) {
+	s := k.session
+	if s.endedBy != nil {
+		return
+	}
+	s.endedBy = k.config.Secrets.MaskError(err)
+	if k.lastErr = s.endedBy; !s.connected {
+		k.lastErr = fmt.Errorf("start failed: %w", s.endedBy)
+	}
+	k.reportPanic(err)
+	if k.drain != nil {
+		return
+	}
+	k.step(health.Crashed)
+	k.setState(messages.Down)
+	k.dropFetches()
+	for _, c := range waiting(&k.parked) {
+		if c.goal == goalRestart {
+			k.fail(c, k.lastErr)
+		}
+	}
+}
+
+// ended takes the news that nothing is left of the session.
+func (k *keeper) ended(leftOver error) {
+	k.lost(messages.ErrConnectionLost)
+	for attempt := range k.attempts {
+		k.finished(&mail.Finished{Call: attempt, Err: k.session.endedBy})
+	}
+	k.session, k.leftOver = nil, leftOver
+	if leftOver != nil {
+		k.lastErr = leftOver
+	}
+	if k.drain == nil {
+		k.step(health.Gone)
+	}
+}
+
+// HandleFailure implements [actor.SupervisorStrategy]: a session that panics is
+// stopped, and replaced like one whose server crashed.
+func (k *keeper) HandleFailure(_ *actor.ActorSystem, s actor.Supervisor, child *actor.PID, _ *actor.RestartStatistics, reason, _ any) {
+	s.StopChildren(child)
+	if k.session != nil && k.session.pid.Equal(child) {
+		err, _ := reason.(error)
+		k.post(&mail.Lost{From: mail.From{Generation: k.generation}, Err: errors.Join(messages.ErrConnectionLost, err), Era: k.era})
+		k.awaitSession()
+	}
+}
+
+// awaitSession sends the last message of a session that can no longer send it itself.
+func (k *keeper) awaitSession() {
+	gone, from := k.session.gone, mail.From{Generation: k.generation}
+	k.spawn(func() {
+		<-gone
+		k.post(&mail.Ended{From: from})
+	})
+}

@@ -1,0 +1,156 @@
+package supervisor
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+// Replay says which calls are sent again when their connection is lost. A call
+// that was never sent always waits for the next session.
+type Replay string
+
+// The replay rules.
+const (
+	// ReplaySafe repeats reads, and tools that the server annotates as read-only
+	// or idempotent. It trusts those annotations.
+	ReplaySafe Replay = "safe"
+	// ReplayUnsent repeats nothing that may have run.
+	ReplayUnsent Replay = "unsent"
+	// ReplayAlways repeats every call.
+	ReplayAlways Replay = "always"
+)
+
+func (r Replay) check() error {
+	if r != "" && r != ReplaySafe && r != ReplayUnsent && r != ReplayAlways {
+		return fmt.Errorf("Replay is %q, not %q, %q or %q", r, ReplaySafe, ReplayUnsent, ReplayAlways)
+	}
+	return nil
+}
+
+// Policy holds a server's limits and timeouts. A zero field means its default,
+// which is given in brackets.
+type Policy struct {
+	// MaxInFlight is how many calls may be with the server at once (1).
+	MaxInFlight int
+	// MaxQueued is how many more may be open (1,024).
+	MaxQueued int
+
+	// StartTimeout bounds connecting, the handshake and the first listing (2 min).
+	StartTimeout time.Duration
+	// CallTimeout bounds the silence about a call, from its write. Progress resets
+	// it, and it does not run while a person answers (2 min).
+	CallTimeout time.Duration
+	// MaxCallTime bounds a call in all, with its waits and questions (1 h).
+	MaxCallTime time.Duration
+	// AnswerTimeout bounds a person's answer to one question (15 min).
+	AnswerTimeout time.Duration
+	// MaxRounds bounds a call's rounds of questions (10). A round has at most 64.
+	MaxRounds int
+
+	// KeepAlive is the time between probes of a silent server. Negative means
+	// none (60 s for remote servers, none for others).
+	KeepAlive time.Duration
+	// ProbeTimeout bounds a probe, and a ping (10 s).
+	ProbeTimeout time.Duration
+	// RefreshTimeout bounds fetching all the pages of a listing (30 s).
+	RefreshTimeout time.Duration
+
+	// Replay says which calls are sent again after a lost connection ([ReplaySafe]).
+	Replay Replay
+	// MaxReplays is how often one call may be (2).
+	MaxReplays int
+
+	// The first restart is immediate. Later ones wait BackoffInitial (100 ms),
+	// doubling up to BackoffMax (30 s).
+	BackoffInitial, BackoffMax time.Duration
+	// BackoffJitter is the fraction by which a wait varies either way. Negative means none (0.2).
+	BackoffJitter float64
+	// BackoffReset is how long a session must stay up to reset the backoff (30 s).
+	BackoffReset time.Duration
+
+	// BreakerThreshold failures in a row (5) open the breaker for BreakerCooldown (30 s).
+	BreakerThreshold int
+	BreakerCooldown  time.Duration
+	// IsFailure says which replies count as failures too, beside failed starts,
+	// lost connections and timeouts. It gets a result or a *jsonrpc.Error (none do).
+	IsFailure func(mcp.Result, error) bool
+
+	// A process gets ExitWait to exit after its stdin closes (2 s), and TermWait
+	// after SIGTERM (3 s).
+	ExitWait, TermWait time.Duration
+	// CloseTimeout bounds draining and stopping together (30 s).
+	CloseTimeout time.Duration
+
+	// MaxMessageBytes bounds one message, in either direction (64 MiB).
+	MaxMessageBytes int
+	// MaxDepth bounds the nesting of its JSON, and can only be lowered (1,000).
+	MaxDepth int
+	// MaxPages (1,000) and MaxItems (50,000) bound one listing. MaxItems also
+	// bounds the content blocks of a result.
+	MaxPages, MaxItems int
+	// StderrBytes is how much of the end of stderr is kept (16 KiB).
+	StderrBytes int
+}
+
+const maxDepth = 1000
+
+// resolved returns the policy with its defaults filled in, or names a field that is wrong.
+func (p Policy) resolved() (Policy, error) {
+	p.Replay = cmp.Or(p.Replay, ReplaySafe)
+	p.BackoffJitter = max(cmp.Or(p.BackoffJitter, 0.2), 0)
+	err := cmp.Or(
+		fill(&p.MaxInFlight, "MaxInFlight", 1),
+		fill(&p.MaxQueued, "MaxQueued", 1024),
+		fill(&p.StartTimeout, "StartTimeout", 2*time.Minute),
+		fill(&p.CallTimeout, "CallTimeout", 2*time.Minute),
+		fill(&p.MaxCallTime, "MaxCallTime", max(time.Hour, p.CallTimeout)),
+		fill(&p.AnswerTimeout, "AnswerTimeout", 15*time.Minute),
+		fill(&p.MaxRounds, "MaxRounds", 10),
+		fill(&p.ProbeTimeout, "ProbeTimeout", 10*time.Second),
+		fill(&p.RefreshTimeout, "RefreshTimeout", 30*time.Second),
+		p.Replay.check(),
+		fill(&p.MaxReplays, "MaxReplays", 2),
+		fill(&p.BackoffMax, "BackoffMax", max(30*time.Second, p.BackoffInitial)),
+		fill(&p.BackoffInitial, "BackoffInitial", min(100*time.Millisecond, p.BackoffMax)),
+		fill(&p.BackoffReset, "BackoffReset", 30*time.Second),
+		fill(&p.BreakerThreshold, "BreakerThreshold", 5),
+		fill(&p.BreakerCooldown, "BreakerCooldown", 30*time.Second),
+		fill(&p.ExitWait, "ExitWait", 2*time.Second),
+		fill(&p.TermWait, "TermWait", 3*time.Second),
+		fill(&p.CloseTimeout, "CloseTimeout", 30*time.Second),
+		fill(&p.MaxMessageBytes, "MaxMessageBytes", 64<<20),
+		fill(&p.MaxDepth, "MaxDepth", maxDepth),
+		fill(&p.MaxPages, "MaxPages", 1000),
+		fill(&p.MaxItems, "MaxItems", 50_000),
+		fill(&p.StderrBytes, "StderrBytes", 16<<10),
+	)
+	switch {
+	case err != nil:
+	case p.MaxDepth > maxDepth:
+		err = errors.New("MaxDepth is above 1,000, and can only be lowered")
+	case p.BackoffInitial > p.BackoffMax:
+		err = errors.New("BackoffInitial is above BackoffMax")
+	case !(p.BackoffJitter < 1): // NaN too
+		err = errors.New("BackoffJitter is not below 1")
+	default:
+		return p, nil
+	}
+	return p, fmt.Errorf("Policy.%w", err)
+}
+
+// fill gives a zero field its default. A field that is set to "no limit", with
+// the largest number there is, is lowered to one that can still be added to.
+func fill[T int | time.Duration](field *T, name string, standard T) error {
+	if *field < 0 {
+		return fmt.Errorf("%s is negative", name)
+	}
+	*field = cmp.Or(*field, standard)
+	for *field*128/128 != *field {
+		*field /= 2
+	}
+	return nil
+}

@@ -1,0 +1,127 @@
+package supervisor
+
+import (
+	"context"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcpvisor/mcpvisor/internal/guard"
+	"github.com/mcpvisor/mcpvisor/internal/protocol"
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+// A requester is a [Requester] or an actor. Its identity is its address in memory.
+type requester struct {
+	Requester
+	pid *actor.PID
+}
+
+func (r *requester) listens() bool { return r != nil && (r.pid != nil || r.Progress != nil) }
+
+// asker returns the call's requester if that can answer questions, and otherwise nil.
+func (c *call) asker() *requester {
+	if r := c.requester; r != nil && (r.pid != nil || r.Elicit != nil) {
+		return r
+	}
+	return nil
+}
+
+// callbackContext keeps the values of a call's context, and its requester. Its
+// other settings were meant for that call, not for one made from a callback.
+func (k *keeper) callbackContext(ctx context.Context) context.Context {
+	return settings{requester: settingsOf(ctx).requester, askedBy: k.name}.in(ctx)
+}
+
+// put hands a question to whoever is to answer it. c is its call, if it has one.
+func (k *keeper) put(ctx context.Context, q *question, c *call, reply func(mcp.Result, error)) {
+	to := &requester{Requester: k.options.Fallback}
+	if c != nil && c.asker() != nil {
+		to = c.asker()
+	}
+	params := q.params.(*mcp.ElicitParams)
+	switch {
+	case to.pid != nil:
+		k.tell(to.pid, &messages.Elicit{Context: ctx, Server: k.name, Request: c.request, Params: params,
+			Reply: func(result *mcp.ElicitResult, err error) { reply(result, err) }})
+	case to.Elicit != nil:
+		k.spawn(func() { reply(guard.Call(func() (*mcp.ElicitResult, error) { return to.Elicit(ctx, params) })) })
+	default:
+		reply(&mcp.ElicitResult{Action: "decline"}, nil)
+	}
+}
+
+// feedPatience is how long a result waits for a slow Progress function to catch up.
+const feedPatience = 5 * time.Second
+
+// A feed takes a call's reports to its Progress function, on one goroutine.
+type feed struct {
+	reports chan *mcp.ProgressNotificationParams
+	ctx     context.Context // ends when the feed has, or must
+	end     context.CancelFunc
+}
+
+func (k *keeper) progress(m *progressed) {
+	c := m.call
+	switch {
+	case c.attempt != m.attempt:
+		return
+	case c.requester.pid != nil:
+		k.tell(c.requester.pid, &messages.Progress{Request: c.request, Params: m.report})
+		return
+	case c.feed == nil:
+		c.feed = k.startFeed(c)
+	}
+	if len(c.feed.reports) == cap(c.feed.reports) {
+		select {
+		case <-c.feed.reports: // the oldest makes way
+		default:
+		}
+	}
+	c.feed.reports <- m.report
+}
+
+func (k *keeper) startFeed(c *call) *feed {
+	f := &feed{reports: make(chan *mcp.ProgressNotificationParams, protocol.ProgressBurst)}
+	f.ctx, f.end = context.WithCancel(k.callbackContext(c.ctx))
+	origin := k.origin()
+	k.spawn(func() {
+		defer f.end()
+		for report := range f.reports {
+			if f.ctx.Err() != nil {
+				return
+			}
+			if err := guard.Do(func() error { c.requester.Progress(f.ctx, report); return nil }); err != nil {
+				k.reportPanicAt(now(origin), err)
+				return
+			}
+		}
+	})
+	return f
+}
+
+// deliver hands over a call's outcome, after all of its progress.
+func (k *keeper) deliver(c *call, o outcome) {
+	k.release(c.sender)
+	hand := func() {
+		if c.reply != nil {
+			c.reply <- o
+		} else if c.sender != nil {
+			k.tell(c.sender.pid, &messages.Result{Request: c.request, Value: o.value(), Err: o.err})
+		}
+	}
+	switch f := c.feed; {
+	case f != nil:
+		close(f.reports)
+		k.spawn(func() {
+			defer time.AfterFunc(feedPatience, f.end).Stop()
+			<-f.ctx.Done()
+			hand()
+		})
+	case o.listing != nil && c.reply == nil:
+		k.spawn(hand) // decoding it takes time
+	default:
+		hand()
+	}
+}

@@ -1,0 +1,183 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"iter"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcpvisor/mcpvisor/internal/protocol"
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+// A Session is the handle of a supervised server. It stays valid across
+// restarts. Its request methods have the signatures of [mcp.ClientSession]'s,
+// return no later than their context ends, and fail with a [*messages.CallError].
+type Session struct {
+	name string
+	root *actor.RootContext
+	pid  *actor.PID
+
+	done     chan struct{} // closed when nothing is left of the server; the rest is set before
+	final    messages.Status
+	closeErr error
+}
+
+// Name returns the server's name.
+func (s *Session) Name() string { return s.name }
+
+// PID returns the address to which a host's actors send a [messages.Request].
+// It is in [Options.ActorSystem], and stays the same across restarts.
+func (s *Session) PID() *actor.PID { return s.pid }
+
+// CallTool calls a tool. A result with IsError set is not a failed call.
+func (s *Session) CallTool(ctx context.Context, params *mcp.CallToolParams) (*mcp.CallToolResult, error) {
+	return request[*mcp.CallToolResult](ctx, s, params)
+}
+
+// GetPrompt gets a prompt.
+func (s *Session) GetPrompt(ctx context.Context, params *mcp.GetPromptParams) (*mcp.GetPromptResult, error) {
+	return request[*mcp.GetPromptResult](ctx, s, params)
+}
+
+// ReadResource reads a resource. It is never served from a cache.
+func (s *Session) ReadResource(ctx context.Context, params *mcp.ReadResourceParams) (*mcp.ReadResourceResult, error) {
+	return request[*mcp.ReadResourceResult](ctx, s, params)
+}
+
+// Complete asks for the ways to complete an argument.
+func (s *Session) Complete(ctx context.Context, params *mcp.CompleteParams) (*mcp.CompleteResult, error) {
+	return request[*mcp.CompleteResult](ctx, s, params)
+}
+
+// ListTools returns all the server's tools as one page, which the caller may change.
+//
+// The listing is kept, and fetched again when the server announces a change or
+// its ttlMs has passed. If the server is down, or that fetch fails or takes more
+// than two seconds, the last good listing is returned, and [Session.Status] says why.
+func (s *Session) ListTools(ctx context.Context, params *mcp.ListToolsParams) (*mcp.ListToolsResult, error) {
+	return request[*mcp.ListToolsResult](ctx, s, params)
+}
+
+// ListPrompts is like [Session.ListTools], for prompts.
+func (s *Session) ListPrompts(ctx context.Context, params *mcp.ListPromptsParams) (*mcp.ListPromptsResult, error) {
+	return request[*mcp.ListPromptsResult](ctx, s, params)
+}
+
+// ListResources is like [Session.ListTools], for resources.
+func (s *Session) ListResources(ctx context.Context, params *mcp.ListResourcesParams) (*mcp.ListResourcesResult, error) {
+	return request[*mcp.ListResourcesResult](ctx, s, params)
+}
+
+// ListResourceTemplates is like [Session.ListTools], for resource templates.
+func (s *Session) ListResourceTemplates(ctx context.Context, params *mcp.ListResourceTemplatesParams) (*mcp.ListResourceTemplatesResult, error) {
+	return request[*mcp.ListResourceTemplatesResult](ctx, s, params)
+}
+
+// Tools iterates over [Session.ListTools].
+func (s *Session) Tools(ctx context.Context, params *mcp.ListToolsParams) iter.Seq2[*mcp.Tool, error] {
+	return each(ctx, s, params, func(r *mcp.ListToolsResult) []*mcp.Tool { return r.Tools })
+}
+
+// Prompts iterates over [Session.ListPrompts].
+func (s *Session) Prompts(ctx context.Context, params *mcp.ListPromptsParams) iter.Seq2[*mcp.Prompt, error] {
+	return each(ctx, s, params, func(r *mcp.ListPromptsResult) []*mcp.Prompt { return r.Prompts })
+}
+
+// Resources iterates over [Session.ListResources].
+func (s *Session) Resources(ctx context.Context, params *mcp.ListResourcesParams) iter.Seq2[*mcp.Resource, error] {
+	return each(ctx, s, params, func(r *mcp.ListResourcesResult) []*mcp.Resource { return r.Resources })
+}
+
+// ResourceTemplates iterates over [Session.ListResourceTemplates].
+func (s *Session) ResourceTemplates(ctx context.Context, params *mcp.ListResourceTemplatesParams) iter.Seq2[*mcp.ResourceTemplate, error] {
+	return each(ctx, s, params, func(r *mcp.ListResourceTemplatesResult) []*mcp.ResourceTemplate { return r.ResourceTemplates })
+}
+
+// Ping makes a round trip to the server, in either era. It never waits behind a call.
+func (s *Session) Ping(ctx context.Context, params *mcp.PingParams) error {
+	_, err := request[mcp.Result](ctx, s, params)
+	return err
+}
+
+// Refresh fetches the tools again, and each other listing that has been read.
+func (s *Session) Refresh(ctx context.Context) error { return s.do(newCall(ctx, goalRefresh)).err }
+
+// WaitReady waits until the server takes calls. Restarts are never given up, so
+// give ctx a deadline: the error then also wraps the server's last failure.
+func (s *Session) WaitReady(ctx context.Context) error { return s.do(newCall(ctx, goalReady)).err }
+
+// Restart replaces the session now, whatever the backoff, and returns when the
+// next one has started or failed to. Calls in flight get half of ctx's time, and
+// at most CloseTimeout, to finish. Queued calls wait.
+func (s *Session) Restart(ctx context.Context) error { return s.do(newCall(ctx, goalRestart)).err }
+
+// Status returns a snapshot. It never waits for the server.
+func (s *Session) Status() messages.Status {
+	reply := make(chan messages.Status, 1)
+	s.root.Send(s.pid, &getStatus{reply: reply})
+	if status, ok := await(reply, s.done, messages.Status{}); ok {
+		return status
+	}
+	return s.final
+}
+
+func request[R mcp.Result](ctx context.Context, s *Session, params mcp.Params) (R, error) {
+	params, invalid := protocol.Detach(params)
+	c := newRequest(ctx, params)
+	c.invalid = cmp.Or(invalid, c.invalid)
+	o := s.do(c)
+	result, _ := o.value().(R)
+	return result, o.err
+}
+
+func each[R mcp.Result, T any](ctx context.Context, s *Session, params mcp.Params, items func(R) []*T) iter.Seq2[*T, error] {
+	return func(yield func(*T, error) bool) {
+		result, err := request[R](ctx, s, params)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		for _, item := range items(result) {
+			if !yield(item, nil) {
+				return
+			}
+		}
+	}
+}
+
+// do hands a call to the keeper, which watches its context, and waits for the outcome.
+func (s *Session) do(c *call) outcome {
+	c.reply = make(chan outcome, 1)
+	s.root.Send(s.pid, c)
+	if o, ok := await(c.reply, s.done, outcome{}); ok {
+		return o
+	}
+	if c.settled {
+		return <-c.reply // it comes after the last of the call's progress
+	}
+	return outcome{err: c.failure(s.name, errRemoved)}
+}
+
+func (s *Session) close(ctx context.Context) error {
+	s.beginClose(ctx)
+	return s.awaitClose()
+}
+
+func (s *Session) beginClose(ctx context.Context) { s.root.Send(s.pid, &messages.Close{Context: ctx}) }
+
+func (s *Session) awaitClose() error {
+	<-s.done
+	return s.closeErr
+}
+
+func (s *Session) closed() bool {
+	select {
+	case <-s.done:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,147 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mcpvisor/mcpvisor/internal/proc"
+	"github.com/mcpvisor/mcpvisor/internal/wire"
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+// Stdio runs a server as a child process, and speaks to it over its standard
+// input and output. The process runs without a shell, in a process group of its
+// own (a Job Object on Windows), and the whole group ends with the session.
+type Stdio struct {
+	// Command is the program alone. It is looked up in the server's PATH; a
+	// relative path is relative to Dir.
+	Command string
+	Args    []string
+	// Dir is the working directory. Empty means the host's.
+	Dir string
+
+	// Env holds literal variables. The server gets these, those of EnvFrom, and
+	// of the host's only a few that hold no credentials, such as PATH and HOME.
+	Env map[string]string
+	// EnvFrom maps a variable of the server's to the host's variable that it is
+	// read from, afresh at each start. It overrides Env. If the host's variable
+	// is not set, the start fails.
+	EnvFrom map[string]string
+	// InheritEnv passes on the host's whole environment, except DenyEnv.
+	InheritEnv bool
+	// DenyEnv lists the host's variables that are not passed on, as patterns in
+	// which * matches anything, such as "AWS_*". Letter case is ignored.
+	DenyEnv []string
+}
+
+// String names the command alone, since the rest may hold secrets.
+func (s Stdio) String() string { return fmt.Sprintf("stdio %q", s.Command) }
+
+// GoString is like String.
+func (s Stdio) GoString() string { return s.String() }
+
+// Dialer implements [Transport].
+func (s Stdio) Dialer(settings *wire.Settings) (wire.Dialer, error) {
+	s, err := s.checked()
+	if err != nil {
+		return nil, err
+	}
+	return wire.DialFunc(func(context.Context) (wire.Link, error) {
+		c, err := s.start(settings, false)
+		if err != nil {
+			return nil, err
+		}
+		return &processLink{Stream: wire.NewStream(c, c, settings), child: c}, nil
+	}), nil
+}
+
+// checked returns a copy of s that shares nothing with it, if s is valid.
+func (s Stdio) checked() (Stdio, error) {
+	switch {
+	case strings.TrimSpace(s.Command) == "":
+		return s, errors.New("Command is empty")
+	case hasNUL(s.Command):
+		return s, errors.New("Command holds a NUL byte")
+	case hasNUL(s.Dir):
+		return s, errors.New("Dir holds a NUL byte")
+	case slices.ContainsFunc(s.Args, hasNUL):
+		return s, fmt.Errorf("Args[%d] holds a NUL byte", slices.IndexFunc(s.Args, hasNUL))
+	}
+	s.Args, s.DenyEnv = slices.Clone(s.Args), slices.Clone(s.DenyEnv)
+	s.Env, s.EnvFrom = maps.Clone(s.Env), maps.Clone(s.EnvFrom)
+	return s, s.checkEnv()
+}
+
+func hasNUL(s string) bool { return strings.ContainsRune(s, 0) }
+
+// A child is a server's running process.
+type child struct {
+	*proc.Process
+	settings *wire.Settings
+	mark     int64 // where its stderr begins
+}
+
+func (s Stdio) start(settings *wire.Settings, mergeStdout bool) (*child, error) {
+	env, err := s.environment(settings.Secrets)
+	if err != nil {
+		return nil, err
+	}
+	settings.Secrets.AddArgs(s.Args)
+	mark := settings.Output.Mark()
+	process, err := settings.Warden.Start(proc.Spec{
+		Command: s.Command, Args: s.Args, Dir: s.Dir, Env: env,
+		Stderr: settings.Output, MergeStdout: mergeStdout,
+	})
+	if err != nil {
+		return nil, err
+	}
+	settings.Output.SetPID(process.PID())
+	return &child{process, settings, mark}, nil
+}
+
+func (c *child) exitError() error {
+	return &messages.ExitError{Status: c.ExitStatus(), Stderr: c.settings.Output.StderrSince(c.mark)}
+}
+
+func (c *child) stop(ctx context.Context) error {
+	defer c.settings.Output.SetPID(0)
+	return c.Stop(ctx, c.settings.ExitWait, c.settings.TermWait)
+}
+
+type processLink struct {
+	*wire.Stream
+	child *child
+}
+
+// exitDelay is how long after its stdout closes a dying process may take to exit.
+const exitDelay = 250 * time.Millisecond
+
+func (l *processLink) Receive() (wire.Frame, error) {
+	frame, err := l.Stream.Receive()
+	if !errors.Is(err, io.EOF) {
+		return frame, err
+	}
+	select {
+	case <-l.child.Exited():
+		return frame, l.child.exitError()
+	case <-time.After(exitDelay):
+		return frame, errors.New("the process closed its stdout")
+	}
+}
+
+func (l *processLink) Backlogged() bool {
+	n, _ := l.child.Unread()
+	return n > 0
+}
+
+func (l *processLink) NeverRead(receipt *wire.Receipt) bool {
+	return l.Stream.NeverRead(receipt, l.child.Unread)
+}
+
+func (l *processLink) End(ctx context.Context) error { return l.child.stop(ctx) }

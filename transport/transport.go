@@ -1,0 +1,16 @@
+// Package transport says how to reach a server: [Stdio] starts a process, and
+// [Func] connects in any other way.
+//
+// A transport is a description, and can be shared. For each session it opens one
+// fresh connection, says which requests were written to it, and ends it
+// completely. It knows nothing of actors, retries or breakers.
+package transport
+
+import "github.com/mcpvisor/mcpvisor/internal/wire"
+
+// A Transport is one of this package's types. Use [Func] to supply your own.
+type Transport interface {
+	// Dialer is for the supervisor, and not part of the API. It checks the
+	// description, and keeps a copy of it.
+	Dialer(*wire.Settings) (wire.Dialer, error)
+}
