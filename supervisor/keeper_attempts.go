@@ -88,13 +88,14 @@ func (k *keeper) finished(m *mail.Finished) {
 		return
 	}
 	sent := k.land(c)
-	k.reportPanic(cmp.Or(m.RuleErr, m.Err))
+	k.reportPanic(m.RuleErr)
 	switch {
 	case m.Err == nil, sent && isAnswer(m.Err) && !errors.Is(m.Err, messages.ErrConnectionLost):
 		k.replied(c, m)
 	case k.session.endedBy != nil && (errors.Is(m.Err, k.session.endedBy) || errors.Is(m.Err, messages.ErrClosed) || errors.Is(m.Err, messages.ErrConnectionLost)):
 		k.retry(c, sent, k.session.endedBy)
 	default:
+		k.reportPanic(m.Err)
 		k.fail(c, m.Err)
 	}
 }

@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"errors"
+	"reflect"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -32,6 +33,8 @@ func (s Server) check() error {
 		return errors.New("Name holds a control character or invalid UTF-8")
 	case s.Transport == nil:
 		return errors.New("Transport is not set")
+	case reflect.ValueOf(s.Transport).Kind() == reflect.Pointer && reflect.ValueOf(s.Transport).IsNil():
+		return errors.New("Transport is a nil pointer")
 	}
 	return nil
 }

@@ -76,7 +76,7 @@ type handshake struct {
 	probe   Call
 	probing atomic.Bool // the probe is all that has been sent, and is unanswered
 	ignored atomic.Bool // initialize has been sent for want of an answer
-	late    atomic.Bool // the probe succeeded after initialize had been sent
+	late    atomic.Bool // and that turned out to be too hasty
 	over    atomic.Bool // it is too late to start again
 }
 
@@ -166,6 +166,9 @@ func (h *handshake) steer(next mcp.MethodHandler) mcp.MethodHandler {
 				text.Head(hello.ProtocolVersion, 64), mcp.SupportedProtocolVersions())
 		}
 		if err != nil {
+			if h.ignored.Load() && errors.As(err, new(*jsonrpc.Error)) {
+				h.late.Store(true) // it refuses the old handshake, so it may yet answer the probe
+			}
 			h.tap.lose(fmt.Errorf("%s: %w", method, err))
 		}
 		return result, err

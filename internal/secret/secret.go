@@ -40,7 +40,7 @@ func (s *Set) Add(value string) {
 	forms := []string{value, string(quoted[1 : len(quoted)-1]), url.QueryEscape(value)}
 	// "Bearer x" is echoed as "x", and a key file line by line.
 	if scheme, rest, ok := strings.Cut(value, " "); ok && slices.Contains([]string{"bearer", "basic", "token"}, strings.ToLower(scheme)) {
-		forms = append(forms, rest)
+		forms = append(forms, rest, url.QueryEscape(rest))
 	}
 	for line := range strings.Lines(value) {
 		if line = strings.TrimSpace(line); len(line) >= shortestUnnamed {

@@ -100,7 +100,7 @@ func (l Limits) message(o *outline, text []byte) jsonrpc.Message {
 	}
 	// A reply that was cut short may have lost its version with its tail. A whole
 	// object without one is a log line, even if it has an id.
-	if string(o.value(text, memberVersion)) != `"2.0"` && (o.closed || o.has(memberVersion)) {
+	if string(o.value(text, memberVersion)) != `"2.0"` && (o.closed || !o.isReply()) {
 		return nil
 	}
 	id := ParseID(o.id)

@@ -68,7 +68,7 @@ func (o *outline) value(text []byte, m member) []byte {
 
 // isReply reports whether the text so far is meant as a reply, and says to what.
 func (o *outline) isReply() bool {
-	return o.id != nil && !o.has(memberMethod) && (o.has(memberResult) || o.has(memberError))
+	return o.id != nil && !o.has(memberMethod) && (o.has(memberResult) || (o.has(memberError) && o.has(memberVersion)))
 }
 
 func (o *outline) feed(b []byte) {

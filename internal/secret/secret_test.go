@@ -1,0 +1,25 @@
+package secret
+
+import "testing"
+
+func TestWhatIsMasked(t *testing.T) {
+	var s Set
+	s.AddNamed("DEBUG", "true")
+	s.AddNamed("PIN_KEY", "4711")
+	s.AddNamed("Authorization", "Bearer abc/def+1")
+	s.AddNamed("PEM", "first line of it\nsecond line of it")
+	s.AddArgs([]string{
+		"-y", "some-package", "--api-key", "after-flag", "--token=joined", "-e", "PASSWORD=in-docker",
+		"--header=Authorization: Bearer in-header", "postgres://me:in-url@db/x?sig=in-query&ssl=true", "/home/me",
+	})
+	for text, want := range map[string]string{
+		"true some-package /home/me me":                         "true some-package /home/me me",
+		"47114711 abc/def+1, abc%2Fdef%2B1":                     "*** ***, ***",
+		`second line of it|first line of it\nsecond line of it`: "***|***",
+		"after-flag joined in-docker in-header in-url in-query": "*** *** *** *** *** ***",
+	} {
+		if got := s.Mask(text); got != want {
+			t.Errorf("%q is masked as %q, want %q", text, got, want)
+		}
+	}
+}

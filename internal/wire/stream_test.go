@@ -1,0 +1,152 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+
+	"github.com/mcpvisor/mcpvisor/internal/logs"
+	"github.com/mcpvisor/mcpvisor/internal/secret"
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+// received returns, in short, what a stream makes of its input.
+func received(r io.Reader) (got []string) {
+	output := NewOutput(64, new(secret.Set), logs.Log{})
+	s := NewStream(r, io.Discard, &Settings{Limits: Limits{MaxBytes: 200, MaxDepth: 8}, Output: output})
+	for {
+		frame, err := s.Receive()
+		if err != nil {
+			return append(got, slices.Repeat([]string{"skipped"}, output.skipped)...)
+		}
+		switch m := frame.Message.(type) {
+		case *jsonrpc.Request:
+			got = append(got, fmt.Sprintf("%v %s %s", m.ID.Raw(), m.Method, m.Params))
+		case *jsonrpc.Response:
+			outcome := string(m.Result)
+			if m.Error != nil {
+				outcome, _, _ = strings.Cut(m.Error.Error(), ":")
+			}
+			got = append(got, fmt.Sprintf("%v %s", m.ID.Raw(), outcome))
+		}
+	}
+}
+
+var long = strings.Repeat(`\"id\":9,\\`, 1000)
+
+var framings = map[string]string{
+	`{"jsonrpc":"2.0","id":1,"result":{"id":2}}`:                                     `1 {"id":2}`,
+	"\ufeff { \"result\" : [] , \"id\" : \"a\\\"b\" , \"jsonrpc\" : \"2.0\" }\r\n\n": `a"b []`,
+	`{"jsonrpc":"2.0","id":1.0,"result":{},"error":null}`:                            `1 {}`,
+	`{"jsonrpc":"2.0","id":1,"error":{"code":3,"message":"no"}}`:                     `1 no`,
+	`{"jsonrpc":"2.0","id":1,"method":"a\/b","params":{"x":"}"}}`:                    `1 a/b {"x":"}"}`,
+	`[{"jsonrpc":"2.0","id":1,"result":1},7,{"jsonrpc":"2.0","method":"m"}]`:         `1 1|<nil> m `,
+
+	`{"jsonrpc":"2.0","id":1}`:                                       `1 protocol violation`,
+	`{"jsonrpc":"2.0","id":1,"error":"no"}`:                          `1 protocol violation`,
+	`{"id":1,"result":{"content":[{"te`:                              `1 protocol violation`,
+	`{"jsonrpc":"2.0","id":1,"result":{}} and more`:                  `1 protocol violation`,
+	`{"jsonrpc":"2.0","id":1,"result":[[[[[[[[]]]]]]]]}`:             `1 over the limit`,
+	`{"jsonrpc":"2.0","id":1,"result":"` + long + `"}`:               `1 over the limit`,
+	`{"result":{"id":9,"x":"` + long + `"},"jsonrpc":"2.0","id":1}`:  `1 over the limit`,
+	long + "\n" + `{"jsonrpc":"2.0","id":1,"result":{}}`:             `1 {}|skipped`,
+	`{"jsonrpc":"2.0","id":1,"method":"m","params":"` + long + `"}`:  `skipped`,
+	`{"level":"error","id":1,"error":"disk full"}`:                   `skipped`,
+	`{"level":"error","id":1,"error":"` + long + `"}`:                `skipped`,
+	`{"id":1,"level":"info","msg":"cut sho`:                          `skipped`,
+	`{"jsonrpc":"2.0","id":null,"error":{"code":1,"message":"bad"}}`: `skipped`,
+	`sent {"jsonrpc":"2.0","id":1,"result":{}}`:                      `skipped`,
+	`[INFO] "jsonrpc" ready`:                                         `skipped`,
+}
+
+func TestFraming(t *testing.T) {
+	for input, want := range framings {
+		if got := strings.Join(received(strings.NewReader(input)), "|"); got != want {
+			t.Errorf("%.80s\n got: %s\nwant: %s", input, got, want)
+		}
+	}
+}
+
+func FuzzFramingDoesNotDependOnHowBytesArrive(f *testing.F) {
+	for input := range framings {
+		f.Add([]byte(input))
+	}
+	f.Fuzz(func(t *testing.T, input []byte) {
+		whole, trickled := received(bytes.NewReader(input)), received(iotest.OneByteReader(bytes.NewReader(input)))
+		if !slices.Equal(whole, trickled) {
+			t.Errorf("at once: %q\nbyte by byte: %q", whole, trickled)
+		}
+	})
+}
+
+func FuzzOutlineAgreesWithTheStandardLibrary(f *testing.F) {
+	for input := range framings {
+		f.Add([]byte(input))
+	}
+	f.Fuzz(func(t *testing.T, input []byte) {
+		var want map[string]json.RawMessage
+		var o outline
+		o.feed(input)
+		if json.Unmarshal(input, &want) != nil || want == nil || bytes.Contains(input, []byte(`\u`)) {
+			return // not an object, or its keys may be spelled with escapes
+		}
+		for _, key := range []string{"jsonrpc", "id", "method", "params", "result", "error"} {
+			if got := o.value(input, memberNamed([]byte(`"`+key+`"`))); !bytes.Equal(got, want[key]) {
+				t.Errorf("%s is %s, want %s", key, got, want[key])
+			}
+		}
+	})
+}
+
+func TestLinesGiveBackTheirBufferAfterALongLine(t *testing.T) {
+	lines := NewLines(strings.NewReader(strings.Repeat("x", 1<<20)+"\nshort"), 2<<20)
+	for _, want := range []int{1 << 20, 5} {
+		if line, more, err := lines.Next(); len(line) != want || more || err != nil {
+			t.Fatalf("got %d bytes, %v, %v; want %d", len(line), more, err, want)
+		}
+	}
+	if len(lines.buf) != idleBuffer {
+		t.Errorf("it holds %d bytes", len(lines.buf))
+	}
+}
+
+type shortWriter int
+
+func (n shortWriter) Write([]byte) (int, error) { return int(n), io.ErrClosedPipe }
+
+func TestRequestIsSentOnceItsLastBraceIs(t *testing.T) {
+	const size = len(`{"jsonrpc":"2.0","method":"m"}`)
+	for written, want := range map[int]bool{0: false, size - 1: false, size: true} {
+		var receipt Receipt
+		s := NewStream(nil, shortWriter(written), &Settings{Limits: Limits{MaxBytes: 200, MaxDepth: 8}})
+		if err := s.Send(t.Context(), &jsonrpc.Request{Method: "m"}, &receipt); err == nil || receipt.Sent() != want {
+			t.Errorf("after %d bytes: sent is %v, with %v", written, receipt.Sent(), err)
+		}
+	}
+}
+
+func TestRequestThatIsTooDeepIsRefused(t *testing.T) {
+	_, err := Limits{MaxBytes: 200, MaxDepth: 3}.Encode(&jsonrpc.Request{Method: "m", Params: []byte(`[[[]]]`)})
+	if !errors.Is(err, messages.ErrLimit) {
+		t.Error(err)
+	}
+}
+
+func TestSecretThatTheCutRunsThroughStaysMasked(t *testing.T) {
+	var secrets secret.Set
+	secrets.Add("hunter2-hunter2")
+	output := NewOutput(10, &secrets, logs.Log{})
+	fmt.Fprint(output, strings.Repeat(".", 20000), "hunter2-")
+	fmt.Fprint(output, "hunter2 end")
+	if got := output.StderrSince(0); got != "*** end" {
+		t.Errorf("the tail is %q", got)
+	}
+}
