@@ -64,6 +64,9 @@ var (
 	ErrOverloaded = errors.New("overloaded")
 	// ErrBreakerOpen: the server has failed too often. See [BreakerError].
 	ErrBreakerOpen = errors.New("breaker open")
+	// ErrNeedsLogin: the server wants credentials that only a person can supply.
+	// That is no outage, and the breaker ignores it.
+	ErrNeedsLogin = errors.New("needs login")
 	// ErrConnectionLost: the session ended under the call.
 	ErrConnectionLost = errors.New("connection lost")
 	// ErrUnresponsive: the server stayed silent through a probe.
