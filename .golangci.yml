@@ -24,6 +24,9 @@ linters:
       # Roots, sampling and logging are deprecated in 2026-07-28, and servers of both eras still use them.
       - linters: [staticcheck]
         text: 'SA1019: .*(roots|sampling|logging) feature is deprecated'
+      # An error about a field begins with the field's name.
+      - linters: [staticcheck]
+        text: 'ST1005: error strings should not be capitalized'
 formatters:
   enable:
     - gofmt

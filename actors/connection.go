@@ -24,7 +24,7 @@ func (s *session) start(ctx actor.Context) {
 // connect opens the connection, and arranges for its end. Neither depends on
 // the actor, so a session that crashes still leaves nothing behind.
 func (s *session) connect() {
-	defer context.AfterFunc(s.life, s.disconnect)
+	defer func() { context.AfterFunc(s.life, s.disconnect) }()
 	hello, err := guard.Call(s.open)
 	if err != nil {
 		s.post(&mail.Lost{From: s.from, Err: err, Era: s.conn.Era()})

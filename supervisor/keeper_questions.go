@@ -84,7 +84,7 @@ func (k *keeper) askInline(m *asked) {
 	for _, cause := range m.causes {
 		c := cause.Owner.(*call)
 		if c.asker() != m.causes[0].Owner.(*call).asker() {
-			m.reply <- unanswered(q, "cancel")
+			m.reply <- unanswered(q)
 			return
 		}
 		if c.attempt == cause && c.asked < k.policy.MaxRounds*maxRoundSize {
@@ -93,9 +93,9 @@ func (k *keeper) askInline(m *asked) {
 	}
 	switch {
 	case len(m.causes) > 0 && len(q.calls) == 0, m.ctx.Err() != nil:
-		m.reply <- unanswered(q, "cancel")
+		m.reply <- unanswered(q)
 	case q.certain && len(q.calls[0].questions) == 0 && !k.beginRound(q.calls[0], 1):
-		m.reply <- unanswered(q, "cancel")
+		m.reply <- unanswered(q)
 	default:
 		k.ask(m.ctx, q)
 	}
@@ -204,7 +204,7 @@ func (k *keeper) answered(m *answer) {
 	calls := q.calls
 	k.reportPanic(m.err)
 	if m.err != nil {
-		k.endQuestion(q, unanswered(q, "cancel"))
+		k.endQuestion(q, unanswered(q))
 		if q.certain && !errors.Is(m.err, errWithdrawn) {
 			k.fail(calls[0], fmt.Errorf("answering the server's question: %w", m.err))
 		}
@@ -240,22 +240,22 @@ func (k *keeper) withdrawQuestions(c *call) {
 	for q := range c.questions {
 		delete(c.questions, q)
 		if q.calls = slices.DeleteFunc(q.calls, func(other *call) bool { return other == c }); len(q.calls) == 0 {
-			k.endQuestion(q, unanswered(q, "cancel"))
+			k.endQuestion(q, unanswered(q))
 		}
 	}
 }
 
 func (k *keeper) withdrawAllQuestions() {
 	for q := range k.questions {
-		k.endQuestion(q, unanswered(q, "cancel"))
+		k.endQuestion(q, unanswered(q))
 	}
 }
 
 // unanswered is what a server is told when nobody answers. It never says why:
 // the host's errors are not the server's business.
-func unanswered(q *question, action string) *answer {
+func unanswered(q *question) *answer {
 	if _, ok := q.params.(*mcp.ElicitParams); ok {
-		return &answer{result: &mcp.ElicitResult{Action: action}}
+		return &answer{result: &mcp.ElicitResult{Action: "cancel"}}
 	}
 	return &answer{err: &jsonrpc.Error{Code: codeRejected, Message: "the request was not granted"}}
 }

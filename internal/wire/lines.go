@@ -46,7 +46,7 @@ func (l *Lines) Next() (piece []byte, more bool, err error) {
 		}
 		l.searched = len(unread)
 		switch {
-		case len(unread) > 0 && l.err != nil:
+		case (len(unread) > 0 || l.midLine) && l.err != nil:
 			return l.take(len(unread), len(unread), false), false, nil
 		case l.err != nil:
 			return nil, false, l.err
