@@ -50,6 +50,7 @@ func (s state) token() string { return base64.RawURLEncoding.EncodeToString(enco
 // the request is recorded, in the order of arrival.
 func newCall(s *session, r *request) (*call, error) {
 	c := &call{state: state{ID: r.params.Arguments.ID, Attempt: 1}, session: s, inc: s.inc, req: r}
+	post, overHTTP := r.out.(*exchange)
 	replied, counted := false, false
 	for _, source := range r.params.Arguments.Do {
 		st, err := parseStep(source)
@@ -57,6 +58,10 @@ func newCall(s *session, r *request) (*call, error) {
 		case err != nil:
 		case st.has(processOnly) && s.inc.platform.spawn == nil:
 			err = errors.New("a server in memory has no children")
+		case st.has(httpOnly) && !overHTTP:
+			err = errors.New("only a server over HTTP can do that")
+		case st.has(streamableOnly) && (!overHTTP || post.detached):
+			err = errors.New("only Streamable HTTP can do that")
 		case r.modern && (st.has(legacyOnly) || st.has(asks) && replied):
 			err = errors.New("only the legacy era can do that")
 		}
@@ -178,15 +183,18 @@ func (c *call) succeedWith(bodies ...io.Reader) error {
 }
 
 func (c *call) fail(err *rpcError) error {
-	return c.answer(message{ID: c.req.id, Error: err}.reader())
+	return c.respond(err.Code, message{ID: c.req.id, Error: err}.reader())
 }
 
-func (c *call) answer(bodies ...io.Reader) error {
+func (c *call) answer(bodies ...io.Reader) error { return c.respond(0, bodies...) }
+
+func (c *call) respond(code int, bodies ...io.Reader) error {
 	for _, body := range bodies {
-		if err := c.session.stream(c.ctx, c.out, body); err != nil {
+		if err := c.session.respond(c.ctx, c.out, body, code); err != nil {
 			return err
 		}
 	}
+	c.req.settle()
 	c.replied, c.ctx, c.out = true, c.inc.ctx, c.session.out
 	return nil
 }

@@ -5,7 +5,8 @@
 //
 // A [Server] outlives its crashes; each life is an incarnation. [NewProcess]
 // runs incarnations as real processes over stdio, and [NewMemory] runs them as
-// goroutines that work inside [testing/synctest]. Faults of the whole server
+// goroutines that work inside [testing/synctest]. [NewHTTP] and
+// [Process.HTTPCommand] do the same over HTTP. Faults of the whole server
 // are set in a [Script]. Faults of one call travel in its arguments.
 //
 // # Concurrency
@@ -91,6 +92,39 @@
 //	list-changed [N]        send list_changed; in the modern era, to the listen
 //	                        streams that asked for it
 //	end-listen            ! end every subscriptions/listen stream
+//
+// # HTTP
+//
+// Streamable HTTP is served in both eras, and HTTP+SSE in the legacy one. Each
+// request is recorded as an [HTTPRequest], even if it is refused. The response
+// to a POST begins with its first message. In the modern era, closing it cancels
+// the request; in the legacy era the call carries on. Up to 1,024 messages for
+// a legacy GET stream wait until one is open.
+//
+// The steps that write to stdout write an event instead, and close-stdout ends
+// the response. So big, nest, truncate and endless-line shape an event, or after
+// plain-json a body. The steps below need HTTP, and those marked S need
+// Streamable HTTP. Those in the first group end the call with no implied run:
+// "status 503" has run nothing, and "run", "status 503" has.
+//
+//	status STATUS [TEXT]      ! answer with this status, and TEXT as Retry-After
+//	status-error STATUS CODE  ! answer with this status and a JSON-RPC error
+//	html                      ! answer with status 200 and a page of HTML
+//	accepted                  ! answer with status 202, and never reply
+//	cut                       ! cut the connection; at first, before any response
+//	cut-stream                ! begin an event and cut the stream in it
+//	cut-unresumable [STATUS]  ! S: send an event id and cut the stream; refuse to
+//	                            resume it, by default with 400 (legacy only)
+//
+//	cut-resumable             ! S: send an event id, cut the stream, and carry on;
+//	                            messages wait for a GET with that id (legacy only)
+//	open-stream                 S: send the stream's status and headers now
+//	plain-json                  S: as Script.PlainJSON, unless the stream is open
+//	ask-on-get                ! S: ask on the GET stream (legacy only)
+//	end-get                   ! end each session's GET stream, or else its next one
+//	expire-sessions           ! as HTTP.Expire
+//
+// A step that sets the status cuts a response that has already begun.
 //
 // # Questions
 //

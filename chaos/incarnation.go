@@ -37,6 +37,7 @@ type incarnation struct {
 
 	frozen, deaf gate
 	tools        toolChanges
+	sessions     table[*session, *session]
 	requested    atomic.Bool // a request has arrived
 	greeted      atomic.Bool // a handshake has completed
 	heldByScript atomic.Bool // Script.Frozen has taken hold
@@ -52,6 +53,31 @@ func incarnate(server *Server, number int, p platform) *incarnation {
 	inc.born, _ = inc.revision()
 	inc.record(Entry{Kind: Start})
 	return inc
+}
+
+// boot plays the script's faults of a start, and fails if ctx or the
+// incarnation ends in them.
+func (inc *incarnation) boot(ctx context.Context) (err error) {
+	if d := inc.born.Script.SlowStart; d > 0 {
+		inc.fault("slow-start")
+		err = sleep(ctx, d)
+	}
+	if inc.born.failsStart(inc.number) {
+		inc.crashOf("fail-start")
+		return errStop
+	}
+	return err
+}
+
+// endOfInput ends an incarnation whose stdin has closed, when the script lets it.
+func (inc *incarnation) endOfInput() {
+	if inc.script().IgnoreEOF {
+		inc.fault("ignore-eof")
+		lingering, cancel := context.WithTimeout(inc.ctx, maxLinger)
+		defer cancel()
+		_ = inc.while(lingering, func(s Script) bool { return s.IgnoreEOF })
+	}
+	inc.exit("eof", 0)
 }
 
 func (inc *incarnation) revision() (revision, int) {

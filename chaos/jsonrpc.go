@@ -13,6 +13,8 @@ const (
 	codeUnknownMethod      = -32601
 	codeInvalidParams      = -32602
 	codeInternal           = -32603
+	codeNoSession          = -32000
+	codeHeaderMismatch     = -32020
 	codeMissingCapability  = -32021
 	codeUnsupportedVersion = -32022
 	codeURLRequired        = -32042
@@ -32,6 +34,17 @@ type message struct {
 }
 
 var nullID = json.RawMessage("null")
+
+func decode(data []byte) (message, *rpcError) {
+	var m message
+	switch err := json.Unmarshal(data, &m); {
+	case err != nil && !json.Valid(data):
+		return m, failure(codeParse, "not JSON: %v", err)
+	case err != nil || m.JSONRPC != "2.0" || m.Method == "" && m.Result == nil && m.Error == nil:
+		return m, failure(codeInvalidRequest, "not a JSON-RPC 2.0 message")
+	}
+	return m, nil
+}
 
 func (m message) bytes() []byte {
 	m.JSONRPC = "2.0"
@@ -80,6 +93,9 @@ type params struct {
 
 	// tools/list
 	Cursor string `json:"cursor"`
+
+	// resources/read
+	URI string `json:"uri"`
 
 	// tools/call
 	Name      string `json:"name"`

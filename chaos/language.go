@@ -31,12 +31,14 @@ type verb struct {
 type trait int
 
 const (
-	faulty      trait = 1 << iota // records a Fault before it acts
-	stubborn                      // its whole call ignores cancellation
-	replies                       // answers the call
-	asks                          // waits for answers, so a modern call can resume at it
-	legacyOnly                    // has no form in the modern era
-	processOnly                   // has no form in memory
+	faulty         trait = 1 << iota // records a Fault before it acts
+	stubborn                         // its whole call ignores cancellation
+	replies                          // answers the call
+	asks                             // waits for answers, so a modern call can resume at it
+	legacyOnly                       // has no form in the modern era
+	processOnly                      // has no form in memory
+	httpOnly                         // acts on the response to the call's POST
+	streamableOnly                   // has no form over stdio or HTTP+SSE
 )
 
 // A step is a verb with its operands.
@@ -45,9 +47,10 @@ type step struct {
 	name     string
 	attempts int // how many attempts it applies to; zero for all
 
-	n    int // N or CODE; 1 if left out
-	d    time.Duration
-	text string // NAME, TEXT or a keyword
+	n      int // N or CODE; 1 if left out
+	status int
+	d      time.Duration
+	text   string // NAME, TEXT or a keyword
 }
 
 func (s step) has(t trait) bool { return s.traits&t != 0 }
@@ -77,7 +80,7 @@ func parseStep(source string) (step, error) {
 	}
 	misuse := fmt.Errorf("want %q", strings.TrimSpace(s.name+" "+s.usage))
 	for operand := range strings.FieldsSeq(s.usage) {
-		if operand == "TEXT" {
+		if strings.Trim(operand, "[]") == "TEXT" {
 			word, rest = rest, ""
 		} else {
 			word, rest = cutWord(rest)
@@ -106,6 +109,9 @@ func (s *step) set(operand, word string) bool {
 		s.n, err = parseCount(word)
 	case "CODE":
 		s.n, err = strconv.Atoi(word)
+	case "STATUS":
+		s.status, err = strconv.Atoi(word)
+		return err == nil && 200 <= s.status && s.status <= 599
 	case "D":
 		s.d, err = time.ParseDuration(word)
 		return err == nil && s.d >= 0

@@ -3,6 +3,8 @@ package chaos
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -21,6 +23,9 @@ const (
 	Cancel   Kind = "cancel"   // Method and ID, if the request was still open; Detail: the reason
 	Fault    Kind = "fault"    // Detail: the fault's name; ID, if a step caused it
 	Child    Kind = "child"    // ID, ChildPID
+
+	Listening   Kind = "listening" // a process accepts connections; Detail: its address
+	HTTPRequest Kind = "http"      // Method: "POST" and so on; Detail: the path; Headers; RPC and ID, from the body
 )
 
 // An Entry is one thing that a server did or received. It is in the ledger
@@ -38,12 +43,38 @@ type Entry struct {
 	Action      string    `json:"action,omitempty"` // "accept", "decline", "cancel" or "error"
 	Detail      string    `json:"detail,omitempty"`
 	ChildPID    int       `json:"childPid,omitempty"`
+
+	// RPC is the JSON-RPC method in an HTTP request's body.
+	RPC string `json:"rpc,omitempty"`
+	// Headers has a line "Canonical-Name: value" for each of Authorization,
+	// Last-Event-Id, Mcp-* and X-*. A pattern matches if all its lines are there.
+	Headers string `json:"headers,omitempty"`
+}
+
+// Header returns the first value of a header in Headers, or "".
+func (e Entry) Header(name string) string {
+	for line := range strings.SplitSeq(e.Headers, "\n") {
+		if key, value, _ := strings.Cut(line, ": "); strings.EqualFold(key, name) {
+			return value
+		}
+	}
+	return ""
+}
+
+func (e Entry) hasHeaders(lines string) bool {
+	for line := range strings.Lines(lines) {
+		if !slices.Contains(strings.Split(e.Headers, "\n"), strings.TrimSuffix(line, "\n")) {
+			return false
+		}
+	}
+	return true
 }
 
 func (e Entry) matches(pattern Entry) bool {
 	return fits(e.Kind, pattern.Kind) && fits(e.Incarnation, pattern.Incarnation) &&
 		fits(e.PID, pattern.PID) && fits(e.Method, pattern.Method) && fits(e.ID, pattern.ID) &&
-		fits(e.Action, pattern.Action) && fits(e.Detail, pattern.Detail) && fits(e.ChildPID, pattern.ChildPID)
+		fits(e.Action, pattern.Action) && fits(e.Detail, pattern.Detail) && fits(e.ChildPID, pattern.ChildPID) &&
+		fits(e.RPC, pattern.RPC) && e.hasHeaders(pattern.Headers)
 }
 
 func fits[T comparable](value, pattern T) bool {
@@ -141,7 +172,8 @@ func (l *Ledger) Err() error {
 // String gives the fields that are set, apart from Time and PID.
 func (e Entry) String() string {
 	return string(e.Kind) + field("incarnation", e.Incarnation) + field("method", e.Method) + field("id", e.ID) +
-		field("action", e.Action) + field("detail", e.Detail) + field("child", e.ChildPID)
+		field("action", e.Action) + field("detail", e.Detail) + field("child", e.ChildPID) +
+		field("rpc", e.RPC) + field("headers", e.Headers)
 }
 
 func field[T comparable](name string, value T) string {

@@ -19,8 +19,7 @@ type Memory struct {
 
 // NewMemory returns a server with no incarnation yet.
 func NewMemory(script Script) *Memory {
-	scripts := &journal[revision]{items: []revision{{Script: script}}}
-	return &Memory{Server: &Server{scripts: scripts, ledger: new(Ledger)}, alive: map[*incarnation]bool{}}
+	return &Memory{Server: serverInMemory(script), alive: map[*incarnation]bool{}}
 }
 
 // Start begins an incarnation and returns the client's end of its stdio, which

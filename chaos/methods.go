@@ -1,8 +1,6 @@
 package chaos
 
 import (
-	"context"
-	"maps"
 	"slices"
 )
 
@@ -62,7 +60,7 @@ func (s *session) serve(r *request) error {
 
 // admit refuses a request that is not valid in any era that the server speaks.
 func (s *session) admit(r *request) error {
-	era := s.inc.born.Script.Era
+	era := s.era
 	switch meta := r.params.Meta; {
 	case r.modern && meta.Version != modernVersion:
 		return s.unsupported(meta.Version)
@@ -93,7 +91,7 @@ func (s *session) client(r *request) *capabilities {
 }
 
 func (s *session) versions() []string {
-	if s.inc.born.Script.Era == Modern {
+	if s.era == Modern {
 		return []string{modernVersion}
 	}
 	return append([]string{modernVersion}, legacyVersions...)
@@ -124,54 +122,4 @@ func (s *session) discover(r *request) error {
 		"ttlMs":             0,
 		"cacheScope":        "public",
 	})
-}
-
-func (s *session) listen(r *request) error {
-	honoured := object{}
-	if r.params.Notifications.ToolsListChanged {
-		honoured["toolsListChanged"] = true
-	}
-	ack := notification("notifications/subscriptions/acknowledged", object{"_meta": r.subscription(), "notifications": honoured})
-	if err := s.send(r.ctx, r.out, ack); err != nil {
-		return err
-	}
-	s.mu.Lock()
-	s.listens[r] = true
-	s.mu.Unlock()
-	return r.ignore()
-}
-
-func (r *request) subscription() object {
-	return object{"io.modelcontextprotocol/subscriptionId": r.id}
-}
-
-// announceTools sends one list_changed to everyone who is owed it.
-func (s *session) announceTools(ctx context.Context) error {
-	const method = "notifications/tools/list_changed"
-	s.mu.Lock()
-	listens, legacy := slices.Collect(maps.Keys(s.listens)), s.legacy != nil
-	s.mu.Unlock()
-	for _, r := range listens {
-		if r.params.Notifications.ToolsListChanged {
-			// A stream that has just ended is no concern of the caller's.
-			_ = s.send(r.ctx, r.out, notification(method, object{"_meta": r.subscription()}))
-		}
-	}
-	if legacy {
-		return s.send(ctx, s.out, notification(method, object{}))
-	}
-	return ctx.Err()
-}
-
-// endListens sends both signs of a graceful end that the specification names.
-func (s *session) endListens() {
-	s.mu.Lock()
-	listens := s.listens
-	s.listens = map[*request]bool{}
-	s.mu.Unlock()
-	for r := range listens {
-		_ = s.send(r.ctx, r.out, notification("notifications/cancelled", object{"_meta": r.subscription(), "requestId": r.id}))
-		_ = s.reply(r, object{"_meta": r.subscription()})
-		r.cancel()
-	}
 }

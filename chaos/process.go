@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -19,6 +21,7 @@ import (
 // refuses them instead of running itself over and over.
 const (
 	roleServer = "-chaos.server"
+	roleHTTP   = "-chaos.http"
 	roleChild  = "-chaos.child"
 	roleOrphan = "-chaos.orphan"
 )
@@ -28,14 +31,16 @@ const maxLinger = 15 * time.Minute
 
 var mainCalled atomic.Bool
 
-// Main serves and exits if this process was started with a [Process.Command],
-// and otherwise returns at once. Call it first in main or TestMain.
+// Main serves and exits if this process was started with a command of a
+// [Process], and otherwise returns at once. Call it first in main or TestMain.
 func Main() {
 	mainCalled.Store(true)
 	var err error
 	switch args := os.Args[1:]; {
 	case len(args) == 2 && args[0] == roleServer:
-		err = runServer(args[1])
+		err = runServer(args[1], serveOwnStdio)
+	case len(args) == 3 && args[0] == roleHTTP:
+		err = runServer(args[1], func(inc *incarnation) { serveAddress(inc, args[2]) })
 	case len(args) == 3 && (args[0] == roleChild || args[0] == roleOrphan):
 		err = runChild(args[0], args[1], args[2])
 	default:
@@ -93,6 +98,13 @@ func (p *Process) Command() (name string, args []string) {
 	return p.executable, []string{roleServer, p.dir}
 }
 
+// HTTPCommand is like [Process.Command], for an incarnation that serves as
+// [HTTP] does on a loopback address such as "127.0.0.1:8123". It records
+// [Listening] when it does. Its stdin must be kept open, as it exits at EOF.
+func (p *Process) HTTPCommand(addr string) (name string, args []string) {
+	return p.executable, []string{roleHTTP, p.dir, addr}
+}
+
 func serverIn(dir string) *Server {
 	return &Server{
 		scripts: &journal[revision]{path: filepath.Join(dir, "script.jsonl")},
@@ -101,7 +113,7 @@ func serverIn(dir string) *Server {
 }
 
 // runServer returns only if it cannot begin. Its goroutines end with the process.
-func runServer(dir string) error {
+func runServer(dir string, serve func(*incarnation)) error {
 	terms := make(chan os.Signal, 1)
 	signal.Notify(terms, syscall.SIGTERM)
 
@@ -119,10 +131,7 @@ func runServer(dir string) error {
 		},
 	})
 
-	attached, hangUp := context.WithCancel(inc.ctx)
-	defer hangUp()
-	go onHangup(hangUp)
-	go serveStdio(attached, inc, os.Stdin, os.Stdout)
+	go serve(inc)
 	for range terms {
 		if inc.script().IgnoreSIGTERM {
 			inc.fault("ignore-sigterm")
@@ -131,6 +140,31 @@ func runServer(dir string) error {
 		}
 	}
 	return nil
+}
+
+func serveOwnStdio(inc *incarnation) {
+	attached, hangUp := context.WithCancel(inc.ctx)
+	defer hangUp()
+	go onHangup(hangUp)
+	serveStdio(attached, inc, os.Stdin, os.Stdout)
+}
+
+func serveAddress(inc *incarnation, addr string) {
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		inc.endOfInput()
+	}()
+	if inc.boot(inc.ctx) != nil {
+		return
+	}
+	local, err := net.ResolveTCPAddr("tcp", addr)
+	if err != nil || !local.IP.IsLoopback() {
+		inc.require(fmt.Errorf("chaos: %q is not a loopback address with a port", addr))
+	}
+	listener, err := net.ListenTCP("tcp", local)
+	inc.require(err)
+	inc.record(Entry{Kind: Listening, Detail: listener.Addr().String()})
+	inc.require(http.Serve(listener, &front{inc: inc}))
 }
 
 // takeNumber gives each incarnation its own number, even if several start at

@@ -21,7 +21,8 @@ type Script struct {
 	Banner string
 	// BOM puts a byte order mark before all other output (bom).
 	BOM bool
-	// SlowStart is the wait before stdin is first read (slow-start).
+	// SlowStart is the wait before stdin is first read, or HTTP is served
+	// (slow-start).
 	SlowStart time.Duration
 	// SlowFirstReply delays an incarnation's first request, and no other
 	// (slow-first-reply).
@@ -54,7 +55,59 @@ type Script struct {
 	// MalformedTool lists, second, a tool named "malformed" whose description
 	// and schema have the wrong types (malformed-tool).
 	MalformedTool bool
+
+	// Transport limits the server to one of the two HTTP transports.
+	Transport Transport
+	// PlainJSON answers a Streamable HTTP request with a JSON body, not a
+	// stream. A call's other messages go to the legacy GET stream, or nowhere.
+	PlainJSON bool
+	// HeaderTools adds the tools [Mirror] and [BadMirror].
+	HeaderTools bool
+	// Token, if set, is the only bearer token accepted. Any other request gets
+	// status 401 (unauthorized).
+	Token string
+	// Challenge replaces the WWW-Authenticate header of every 401 and 403.
+	Challenge string
+	// UnknownSession is the status for a session id that the server does not
+	// know. Zero means 404 (unknown-session).
+	UnknownSession int
+
+	// Status, if set, answers every HTTP request, with a page of HTML (status).
+	Status int
+	// RetryAfter is the Retry-After header sent with Status.
+	RetryAfter string
+	// Redirect sends every HTTP request to this URL with status 307. If it is
+	// only a path, requests for that path are served (redirect).
+	Redirect string
+	// Endpoint is the URL that an HTTP+SSE stream tells the client to post to,
+	// in place of the server's own (endpoint).
+	Endpoint string
+	// HangGET leaves a Streamable HTTP GET without even a status (hang-get).
+	HangGET bool
+	// RefuseGET answers a Streamable HTTP GET with status 405 (refuse-get).
+	RefuseGET bool
+	// HangDELETE leaves a DELETE without even a status (hang-delete).
+	HangDELETE bool
 }
+
+// healed returns the script without its faults.
+func (s Script) healed() Script {
+	return Script{
+		Era: s.Era, ExtraTools: s.ExtraTools, PageSize: s.PageSize, TTL: s.TTL,
+		Transport: s.Transport, PlainJSON: s.PlainJSON, HeaderTools: s.HeaderTools,
+		Token: s.Token, Challenge: s.Challenge, UnknownSession: s.UnknownSession,
+	}
+}
+
+// A Transport says which HTTP transports a server offers, and where.
+type Transport string
+
+// The choices of transport.
+const (
+	BothTransports Transport = ""           // Streamable HTTP at /mcp, HTTP+SSE at /sse
+	StreamableOnly Transport = "streamable" // at any path
+	SSEOnly        Transport = "sse"        // at any path
+)
 
 // UntilHealed is the value of [Script.FailStarts] that makes a crash loop.
 const UntilHealed = -1

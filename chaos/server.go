@@ -1,10 +1,14 @@
 package chaos
 
 // A Server is what survives a crash: the script and the ledger. It is the part
-// that [Memory] and [Process] share.
+// that [Memory], [HTTP] and [Process] share.
 type Server struct {
 	scripts *journal[revision] // the last one is in force
 	ledger  *Ledger
+}
+
+func serverInMemory(script Script) *Server {
+	return &Server{scripts: &journal[revision]{items: []revision{{Script: script}}}, ledger: new(Ledger)}
 }
 
 // Ledger returns the record of all incarnations. It keeps up with them.
@@ -15,15 +19,15 @@ func (s *Server) Set(script Script) error {
 	return s.scripts.append(revision{Script: script, Starts: s.ledger.Starts()})
 }
 
-// Heal clears every fault in the script, and keeps Era, ExtraTools, PageSize
-// and TTL. It does not undo what a call's steps did to an incarnation.
+// Heal clears every fault in the script, and keeps the fields that say what a
+// healthy server offers or demands, such as Era, ExtraTools, Transport and
+// Token. It does not undo what a call's steps did to an incarnation.
 func (s *Server) Heal() error {
 	current, _, err := s.current()
 	if err != nil {
 		return err
 	}
-	old := current.Script
-	return s.Set(Script{Era: old.Era, ExtraTools: old.ExtraTools, PageSize: old.PageSize, TTL: old.TTL})
+	return s.Set(current.Script.healed())
 }
 
 // current returns the revision in force and its number.

@@ -17,6 +17,9 @@ type outlet interface {
 	// send frames and writes one message, which need not be valid or finite.
 	// Once it has begun it ignores ctx.
 	send(ctx context.Context, body io.Reader) error
+	// respond is send for the answer to a request. The code is that of its
+	// error, or zero.
+	respond(ctx context.Context, body io.Reader, code int) error
 	close() error
 }
 
@@ -24,14 +27,18 @@ type outlet interface {
 type session struct {
 	inc *incarnation
 	out outlet // for messages that belong to no open request
+	era Era
+
+	ctx    context.Context // of its requests
+	cancel context.CancelFunc
 
 	mu        sync.Mutex
-	legacy    *capabilities           // the client's, once it has sent initialize
-	open      map[string]*request     // by JSON-RPC id
-	load      int                     // requests with a goroutine
-	last      <-chan struct{}         // closed when the newest request has yielded
-	listens   map[*request]bool       // acknowledged subscriptions/listen streams
-	questions map[string]func(answer) // unanswered inline questions, by JSON-RPC id
+	legacy    *capabilities              // the client's, once it has sent initialize
+	open      map[string]*request        // by JSON-RPC id
+	load      int                        // requests with a goroutine
+	last      <-chan struct{}            // closed when the newest request has yielded
+	listens   map[*request]chan struct{} // subscriptions/listen streams; closed once acknowledged
+	questions map[string]func(answer)    // unanswered inline questions, by JSON-RPC id
 	asked     int
 }
 
@@ -48,33 +55,45 @@ type request struct {
 	ctx    context.Context // ends when the client cancels
 	cancel context.CancelFunc
 	yield  func() // lets the next request begin
+
+	settled chan struct{} // closed when nothing more will be sent to out
+	settle  func()
 }
 
-func newSession(inc *incarnation, out outlet) *session {
-	return &session{
+func newSession(inc *incarnation, out outlet, era Era) *session {
+	s := &session{
 		inc:       inc,
 		out:       out,
+		era:       era,
 		open:      map[string]*request{},
-		listens:   map[*request]bool{},
+		listens:   map[*request]chan struct{}{},
 		questions: map[string]func(answer){},
 	}
+	s.ctx, s.cancel = context.WithCancel(inc.ctx)
+	inc.sessions.put(s, s)
+	return s
 }
 
-// receive takes one message and never waits. Whatever belongs to it is sent to out.
-func (s *session) receive(data []byte, out outlet) {
-	var m message
-	switch err := json.Unmarshal(data, &m); {
-	case err != nil && !json.Valid(data):
-		s.begin(&request{id: nullID, out: out}, failure(codeParse, "not JSON: %v", err))
-	case err != nil || m.JSONRPC != "2.0" || m.Method == "" && m.Result == nil && m.Error == nil:
-		s.begin(&request{id: nullID, out: out}, failure(codeInvalidRequest, "not a JSON-RPC 2.0 message"))
+// close ends a session before its incarnation, and cancels its requests.
+func (s *session) close() {
+	s.inc.sessions.take(s)
+	s.cancel()
+}
+
+// receive takes one message and never waits. If that begins a request, it
+// returns it, and whatever belongs to it is sent to out.
+func (s *session) receive(data []byte, out outlet) *request {
+	switch m, err := decode(data); {
+	case err != nil:
+		return s.begin(&request{id: nullID, out: out}, err)
 	case m.Method == "":
 		s.answered(m)
 	case m.ID == nil:
 		s.notified(m)
 	default:
-		s.requested(m, out)
+		return s.requested(m, out)
 	}
+	return nil
 }
 
 func (s *session) notified(m message) {
@@ -98,7 +117,7 @@ func (s *session) notified(m message) {
 	}
 }
 
-func (s *session) requested(m message, out outlet) {
+func (s *session) requested(m message, out outlet) *request {
 	r := &request{id: m.ID, method: m.Method, out: out, first: !s.inc.requested.Swap(true)}
 	var refusal error
 	if m.Params != nil {
@@ -106,7 +125,7 @@ func (s *session) requested(m message, out outlet) {
 			refusal = failure(codeInvalidParams, "invalid params: %v", err)
 		}
 	}
-	r.modern = r.params.Meta.Version != "" && r.method != "initialize" && s.inc.born.Script.Era != Legacy
+	r.modern = r.params.Meta.Version != "" && r.method != "initialize" && s.era != Legacy
 
 	entry := Entry{Kind: Request, Method: r.method, ID: r.params.Arguments.ID}
 	if refusal == nil && r.method == "tools/call" {
@@ -115,22 +134,25 @@ func (s *session) requested(m message, out outlet) {
 	if r.call != nil {
 		entry.Detail = r.call.round
 	}
-	if s.inc.record(entry) {
-		s.begin(r, refusal)
+	if !s.inc.record(entry) {
+		return nil
 	}
+	return s.begin(r, refusal)
 }
 
 // begin gives a request its goroutine, which serves it or sends the refusal.
-func (s *session) begin(r *request, refusal error) {
+func (s *session) begin(r *request, refusal error) *request {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.load == maxOpenRequests {
 		s.inc.fault("overloaded")
-		return
+		return nil
 	}
 	previous, yielded := s.last, make(chan struct{})
-	r.ctx, r.cancel = context.WithCancel(s.inc.ctx)
+	r.ctx, r.cancel = context.WithCancel(s.ctx)
 	r.yield = sync.OnceFunc(func() { close(yielded) })
+	r.settled = make(chan struct{})
+	r.settle = sync.OnceFunc(func() { close(r.settled) })
 	s.open[string(r.id)], s.last = r, yielded
 	s.load++
 
@@ -145,13 +167,15 @@ func (s *session) begin(r *request, refusal error) {
 		}
 		// Any other error means that the client has cancelled or gone.
 		if failed, ok := errors.AsType[*rpcError](err); ok {
-			_ = s.send(r.ctx, r.out, message{ID: r.id, Error: failed}.bytes())
+			_ = s.respond(r.ctx, r.out, message{ID: r.id, Error: failed}.reader(), failed.Code)
 		}
 	})
+	return r
 }
 
 func (s *session) end(r *request) {
 	r.yield()
+	r.settle()
 	r.cancel()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -162,19 +186,22 @@ func (s *session) end(r *request) {
 	}
 }
 
-func (s *session) stream(ctx context.Context, out outlet, body io.Reader) error {
+func (s *session) send(ctx context.Context, out outlet, data []byte) error {
 	if err := s.inc.awake(ctx); err != nil {
 		return err
 	}
-	return out.send(ctx, body)
+	return out.send(ctx, bytes.NewReader(data))
 }
 
-func (s *session) send(ctx context.Context, out outlet, data []byte) error {
-	return s.stream(ctx, out, bytes.NewReader(data))
+func (s *session) respond(ctx context.Context, out outlet, body io.Reader, code int) error {
+	if err := s.inc.awake(ctx); err != nil {
+		return err
+	}
+	return out.respond(ctx, body, code)
 }
 
 func (s *session) reply(r *request, result object) error {
-	return s.send(r.ctx, r.out, r.response(result).bytes())
+	return s.respond(r.ctx, r.out, r.response(result).reader(), 0)
 }
 
 // response completes a result with what the request's era demands.

@@ -26,17 +26,8 @@ func serveStdio(attached context.Context, inc *incarnation, stdin io.Reader, std
 		_ = out.send(inc.ctx, strings.NewReader(script.Banner))
 	}
 
-	var err error
-	if script.SlowStart > 0 {
-		inc.fault("slow-start")
-		err = sleep(attached, script.SlowStart)
-	}
-	if inc.born.failsStart(inc.number) {
-		inc.crashOf("fail-start")
-		return
-	}
-
-	s := newSession(inc, out)
+	err := inc.boot(attached)
+	s := newSession(inc, out, script.Era)
 	lines := bufio.NewReader(stdin)
 	for err == nil {
 		var line []byte
@@ -44,14 +35,7 @@ func serveStdio(attached context.Context, inc *incarnation, stdin io.Reader, std
 			s.receive(line, out)
 		}
 	}
-
-	if inc.script().IgnoreEOF {
-		inc.fault("ignore-eof")
-		lingering, cancel := context.WithTimeout(inc.ctx, maxLinger)
-		defer cancel()
-		_ = inc.while(lingering, func(s Script) bool { return s.IgnoreEOF })
-	}
-	inc.exit("eof", 0)
+	inc.endOfInput()
 }
 
 // readLine cuts a line short at maxLine, which makes it a parse error.
@@ -97,6 +81,10 @@ func (w *lineWriter) send(ctx context.Context, body io.Reader) error {
 		return err
 	}
 	return w.buffer.Flush()
+}
+
+func (w *lineWriter) respond(ctx context.Context, body io.Reader, _ int) error {
+	return w.send(ctx, body)
 }
 
 func (w *lineWriter) close() error { return w.stdout.Close() }

@@ -61,6 +61,20 @@ var verbs = map[string]verb{
 	"remove-tool":  {"NAME [N]", 0, (*call).removeTool},
 	"list-changed": {"[N]", 0, (*call).listChanged},
 	"end-listen":   {"", faulty, (*call).endListen},
+
+	"status":          {"STATUS [TEXT]", faulty | httpOnly, (*call).status},
+	"status-error":    {"STATUS CODE", faulty | httpOnly, (*call).statusError},
+	"html":            {"", faulty | httpOnly, (*call).html},
+	"accepted":        {"", faulty | httpOnly, (*call).accepted},
+	"cut":             {"", faulty | httpOnly, (*call).cut},
+	"cut-stream":      {"", faulty | httpOnly, (*call).cutStream},
+	"cut-resumable":   {"", faulty | streamableOnly | legacyOnly, (*call).cutResumable},
+	"cut-unresumable": {"[STATUS]", faulty | streamableOnly | legacyOnly, (*call).cutUnresumable},
+	"open-stream":     {"", streamableOnly, (*call).openStream},
+	"plain-json":      {"", streamableOnly, (*call).plainJSON},
+	"ask-on-get":      {"", faulty | streamableOnly | legacyOnly, (*call).askOnGET},
+	"end-get":         {"", faulty | httpOnly, (*call).endGET},
+	"expire-sessions": {"", faulty | httpOnly, (*call).expireSessions},
 }
 
 func (c *call) sleep(s step) error { return sleep(c.ctx, s.d) }
@@ -227,7 +241,7 @@ func (c *call) removeTool(s step) error {
 
 func (c *call) listChanged(s step) error {
 	for range s.n {
-		if err := c.session.announceTools(c.ctx); err != nil {
+		if err := c.inc.announce(c.ctx, toolsChanged); err != nil {
 			return err
 		}
 	}
@@ -235,6 +249,8 @@ func (c *call) listChanged(s step) error {
 }
 
 func (c *call) endListen(step) error {
-	c.session.endListens()
+	for _, s := range c.inc.sessions.values() {
+		s.endListens()
+	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
 	"strconv"
@@ -15,18 +16,34 @@ const (
 	Put  = "put"  // has idempotentHint
 )
 
+// The tools that [Script.HeaderTools] adds.
+const (
+	// Mirror has three more arguments, with x-mcp-header annotations: the
+	// string region (Region), the integer count (Count) and the boolean dry (Dry).
+	Mirror = "mirror"
+	// BadMirror annotates a number, so a modern HTTP client must leave it out.
+	BadMirror = "bad-mirror"
+)
+
 const extraPrefix = "extra-"
 
-var (
-	builtinTools = []string{Act, Read, Put}
-	inputSchema  = encode(object{
-		"type": "object",
-		"properties": object{
-			"id": object{"type": "string", "description": "Names the call in the ledger."},
-			"do": object{"type": "array", "items": object{"type": "string"}, "description": "The steps to perform."},
-		},
-	})
-)
+var inputSchema = schemaWith(object{})
+
+// schemaWith returns the input schema of a tool that has more arguments.
+func schemaWith(properties object) json.RawMessage {
+	properties["id"] = object{"type": "string", "description": "Names the call in the ledger."}
+	properties["do"] = object{"type": "array", "items": object{"type": "string"}, "description": "The steps to perform."}
+	return encode(object{"type": "object", "properties": properties})
+}
+
+// namedTools returns the script's tools, apart from the extra ones.
+func (s Script) namedTools() []string {
+	names := []string{Act, Read, Put}
+	if s.HeaderTools {
+		names = append(names, Mirror, BadMirror)
+	}
+	return names
+}
 
 // toolChanges holds the tools that steps have added (true) or removed (false).
 type toolChanges struct {
@@ -53,7 +70,7 @@ func (t *toolChanges) offers(script Script, name string) bool {
 }
 
 func (t *toolChanges) names(script Script) []string {
-	names := slices.Clone(builtinTools)
+	names := script.namedTools()
 	for i := range script.ExtraTools {
 		names = append(names, extraPrefix+strconv.Itoa(i))
 	}
@@ -70,7 +87,7 @@ func (s Script) offers(tool string) bool {
 	if i, err := strconv.Atoi(strings.TrimPrefix(tool, extraPrefix)); err == nil {
 		return 0 <= i && i < s.ExtraTools && tool == extraPrefix+strconv.Itoa(i)
 	}
-	return slices.Contains(builtinTools, tool)
+	return slices.Contains(s.namedTools(), tool)
 }
 
 func describe(name string) object {
@@ -80,6 +97,14 @@ func describe(name string) object {
 		tool["annotations"] = object{"readOnlyHint": true}
 	case Put:
 		tool["annotations"] = object{"idempotentHint": true}
+	case Mirror:
+		properties := object{}
+		for _, m := range mirrored {
+			properties[m.argument] = object{"type": m.kind, "x-mcp-header": m.header}
+		}
+		tool["inputSchema"] = schemaWith(properties)
+	case BadMirror:
+		tool["inputSchema"] = schemaWith(object{"ratio": object{"type": "number", "x-mcp-header": "Ratio"}})
 	}
 	return tool
 }

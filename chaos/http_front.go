@@ -1,0 +1,151 @@
+package chaos
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"time"
+)
+
+// A front is the HTTP side of one incarnation.
+type front struct {
+	inc    *incarnation
+	visits table[string, *visit] // by session id
+}
+
+// A visit is a session with the stream that a GET reads.
+type visit struct {
+	*session
+	id     string
+	sse    bool // of HTTP+SSE
+	stream *stream
+	parked table[string, func(*response) error] // what answers a GET with this Last-Event-ID
+}
+
+// An arrival is an HTTP request that has been read and recorded.
+type arrival struct {
+	*http.Request
+	script Script
+	body   []byte
+
+	message   message
+	params    params
+	malformed *rpcError // why the body is not a message
+}
+
+func (f *front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	ctx, cancel := context.WithCancel(f.inc.ctx)
+	defer cancel()
+	defer context.AfterFunc(r.Context(), cancel)()
+
+	// Only a deadline frees a handler from a client that neither sends nor reads.
+	control, interrupted := http.NewResponseController(w), make(chan struct{})
+	spare := context.AfterFunc(f.inc.ctx, func() {
+		defer close(interrupted)
+		_ = control.SetReadDeadline(time.Unix(1, 0))
+		_ = control.SetWriteDeadline(time.Unix(1, 0))
+	})
+
+	err := f.serve(&response{ctx: ctx, w: w}, r)
+	if !spare() {
+		<-interrupted
+		err = errCut
+	}
+	if err != nil && !errors.Is(err, errEnd) {
+		panic(http.ErrAbortHandler)
+	}
+}
+
+// serve returns an error other than errEnd to cut the connection.
+func (f *front) serve(w *response, r *http.Request) error {
+	if err := f.inc.deaf.pass(w.ctx); err != nil {
+		return err
+	}
+	body, err := io.ReadAll(io.LimitReader(r.Body, maxLine))
+	if err != nil {
+		return err
+	}
+	a := &arrival{Request: r, script: f.inc.script(), body: body}
+	a.message, a.malformed = decode(body)
+	_ = json.Unmarshal(a.message.Params, &a.params) // The session refuses bad params.
+	if !f.inc.record(Entry{
+		Kind: HTTPRequest, Method: r.Method, Detail: r.URL.Path, Headers: headersOfInterest(r.Header),
+		RPC: a.message.Method, ID: a.params.Arguments.ID,
+	}) {
+		return errCut
+	}
+	// A frozen server still reads a POST, and its session holds back the answer.
+	if r.Method != http.MethodPost {
+		if err := f.inc.awake(w.ctx); err != nil {
+			return err
+		}
+	}
+	return f.route(w, a)
+}
+
+func (f *front) route(w *response, a *arrival) error {
+	switch s := a.script; {
+	case s.Status != 0:
+		f.inc.fault("status")
+		return w.page(s.Status, s.RetryAfter, s.Challenge)
+	case s.Redirect != "" && s.Redirect != a.URL.Path:
+		f.inc.fault("redirect")
+		w.w.Header().Set("Location", s.Redirect)
+		return w.empty(http.StatusTemporaryRedirect)
+	case s.Token != "" && a.Header.Get("Authorization") != "Bearer "+s.Token:
+		f.inc.fault("unauthorized")
+		return w.page(http.StatusUnauthorized, "", s.Challenge)
+	case !a.fromOwnOrigin():
+		return w.refuse(http.StatusForbidden, nullID, failure(codeInvalidRequest, "foreign origin"))
+	case s.Transport == StreamableOnly || s.Transport == BothTransports && a.URL.Path == "/mcp":
+		return f.streamable(w, a)
+	case s.Transport == SSEOnly || a.URL.Path == "/sse":
+		return f.sse(w, a)
+	}
+	return w.page(http.StatusNotFound, "", "")
+}
+
+func (a *arrival) fromOwnOrigin() bool {
+	origin := a.Header.Get("Origin")
+	u, err := url.Parse(origin)
+	return origin == "" || err == nil && u.Host == a.Host
+}
+
+// admit begins a session that has an id.
+func (f *front) admit(out *stream, era Era, sse bool) *visit {
+	v := &visit{session: newSession(f.inc, out, era), id: rand.Text(), sse: sse, stream: out}
+	f.visits.put(v.id, v)
+	return v
+}
+
+func (f *front) dismiss(v *visit) {
+	f.visits.take(v.id)
+	v.close()
+	v.stream.abandon()
+}
+
+// within handles a request in the session that it names.
+func (f *front) within(w *response, a *arrival, id string, sse bool, handle func(*visit) error) error {
+	if id == "" {
+		return w.refuse(http.StatusBadRequest, nullID, failure(codeNoSession, "the request names no session"))
+	}
+	v, known := f.visits.get(id)
+	if !known || v.sse != sse {
+		f.inc.fault("unknown-session")
+		return w.refuse(cmp.Or(a.script.UnknownSession, http.StatusNotFound), nullID, failure(codeNoSession, "unknown session"))
+	}
+	return handle(v)
+}
+
+// accept answers a POST that gets no reply in its own response.
+func (f *front) accept(w *response) error {
+	if err := f.inc.awake(w.ctx); err != nil {
+		return err
+	}
+	return w.empty(http.StatusAccepted)
+}
