@@ -41,6 +41,7 @@ func (st *stage) injectFaults(ctx context.Context, s *server, opener string, ran
 			return
 		}
 
+		st.tally.faults.Add(1)
 		st.notes.add(toneFault, s.name, "fault %s: %s", f.name, f.story)
 		record := check.Fault{Name: f.name, Server: s.name, Proof: f.proof, From: time.Now()}
 		if n++; f.tool != "" {
@@ -96,6 +97,7 @@ func (st *stage) inflict(s *server, f fault) {
 		st.notes.add(toneWarn, s.name, "no %s: %v", f.name, err)
 		return
 	}
+	st.tally.faults.Add(1)
 	st.notes.add(toneFault, s.name, "your %s: %s", f.name, f.story)
 	st.recordFault(record)
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -69,7 +70,9 @@ func printNotes(n *notes, w io.Writer, broken func()) (flush func()) {
 
 // A tally counts as the run goes.
 type tally struct {
-	faults, replays, silences, openings atomic.Int64
+	faults atomic.Int64 // that were begun: only the checker says which fired
+
+	replays, silences, openings atomic.Int64
 }
 
 // observe turns the supervisor's events into notes and counts.
@@ -85,7 +88,7 @@ func (st *stage) observe(event messages.Event) {
 		st.notes.add(breakerTones[e.Breaker], server, "breaker %s", e.Breaker)
 	case messages.CallReplayed:
 		st.tally.replays.Add(1)
-		st.notes.add(tonePlain, server, "replaying %s %s, which is safe to repeat", e.Method, e.Name)
+		st.notes.add(tonePlain, server, "replaying %s, which is safe to repeat", strings.TrimSpace(e.Method+" "+e.Name))
 	case messages.ListFailed:
 		st.notes.add(toneWarn, server, "listing %s failed: %v", e.List, e.Err)
 	case messages.Panicked:

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -131,6 +132,10 @@ func (st *stage) awaitServers(ctx context.Context) error {
 
 func startError(status messages.Status) error {
 	err := fmt.Errorf("server %q cannot start: %w", status.Server, status.LastError)
+	if exit, ok := errors.AsType[*messages.ExitError](err); ok && strings.TrimSpace(exit.Stderr) != "" {
+		// The error quotes stderr on one line, which makes a stack trace hard to read.
+		err = fmt.Errorf("server %q cannot start: it ended (%s), and its stderr says:\n%s", status.Server, exit.Status, strings.TrimSpace(exit.Stderr))
+	}
 	if status.Skipped > 0 {
 		err = fmt.Errorf("%w\nits output is not JSON-RPC: %q", err, status.LastSkipped)
 	}
@@ -198,7 +203,6 @@ func (st *stage) ask(s *server) <-chan check.Result {
 func (st *stage) answer(r *reply) { st.system.Root.Send(st.person, r) }
 
 func (st *stage) recordFault(f check.Fault) {
-	st.tally.faults.Add(1)
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	st.faults = append(st.faults, f)
