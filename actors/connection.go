@@ -35,7 +35,7 @@ func (s *session) connect() {
 }
 
 func (s *session) open() (*mail.Connected, error) {
-	ctx, cancel := withTimeout(s.life, s.spec.StartTimeout, "the server did not start within %v (Policy.StartTimeout)")
+	ctx, cancel := s.withTimeout(s.life, s.spec.StartTimeout, "the server did not start within %v (Policy.StartTimeout)")
 	defer cancel()
 	if err := s.conn.Open(ctx, s.spec.Era); err != nil {
 		return nil, err
@@ -61,6 +61,7 @@ func (s *session) connected(m *mail.Connected) {
 		s.era = m.Era
 		s.tell(m)
 		s.armKeepAlive()
+		s.doubtIfOverdue(&m.Tools)
 	}
 }
 
@@ -113,5 +114,8 @@ func (s *session) stopping() {
 	s.useForce()
 	if s.giveUp != nil {
 		s.giveUp.Stop()
+	}
+	for _, timer := range s.stuck {
+		timer.Stop()
 	}
 }

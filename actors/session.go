@@ -142,7 +142,7 @@ func (s *session) call(m *mail.Call, do func(context.Context, *protocol.Call) (m
 		done := &mail.Finished{From: s.from, Call: m.Call}
 		done.Result, done.Err = do(ctx, m.Call)
 		if m.Owner != nil {
-			s.judge(done)
+			s.judge(ctx, done)
 		}
 		return done
 	})
@@ -152,10 +152,13 @@ func (s *session) ping(ctx context.Context, call *protocol.Call) (mcp.Result, er
 	return nil, s.conn.Ping(ctx, call)
 }
 
-// judge applies the host's rule to a reply. A rule that panics counts nothing.
-func (s *session) judge(done *mail.Finished) {
+// judge applies the host's rule to a reply. A rule that panics or blocks counts nothing.
+func (s *session) judge(ctx context.Context, done *mail.Finished) {
 	if s.spec.IsFailure != nil && (done.Err == nil || errors.As(done.Err, new(*jsonrpc.Error))) {
-		done.Failure, done.RuleErr = guard.Call(func() (bool, error) { return s.spec.IsFailure(done.Result, done.Err), nil })
+		ctx, cancel := context.WithTimeout(ctx, guard.Grace)
+		defer cancel()
+		result, err := done.Result, done.Err
+		done.Failure, done.RuleErr = guard.Await(ctx, func() (bool, error) { return s.spec.IsFailure(result, err), nil }, nil)
 	}
 }
 
@@ -171,12 +174,16 @@ func (s *session) finished(m *mail.Finished) {
 	}
 }
 
+// stuckAfter is longer than anything holds an abandoned call, but a write that the server does not take.
+const stuckAfter = protocol.Linger + time.Second
+
 func (s *session) abandon(m *mail.Abandon) {
 	if cancel, ok := s.calls[m.Call]; ok {
 		cancel(protocol.ErrAbandoned)
 		s.forget(m.Call)
-		// Only a write that the server does not take can hold it for longer.
-		s.stuck[m.Call] = time.AfterFunc(protocol.Linger+time.Second, func() { s.post(&mail.Abandon{Call: m.Call, Overdue: true}) })
+		s.stuck[m.Call] = time.AfterFunc(stuckAfter, func() { s.post(&mail.Abandon{Call: m.Call, Overdue: true}) })
+	} else if timer, ok := s.stuck[m.Call]; ok {
+		timer.Reset(stuckAfter)
 	}
 	if m.Overdue {
 		s.doubt(m.Call.Receipt.ActiveAt())
@@ -195,20 +202,31 @@ func (s *session) refresh(list messages.List) {
 }
 
 func (s *session) fetch(ctx context.Context, list messages.List) *mail.Listed {
-	ctx, cancel := withTimeout(ctx, s.spec.RefreshTimeout, "the listing took longer than %v (Policy.RefreshTimeout)")
+	ctx, cancel := s.withTimeout(ctx, s.spec.RefreshTimeout, "the listing took longer than %v (Policy.RefreshTimeout)")
 	defer cancel()
-	listing, err := s.conn.List(ctx, list)
+	// A write that the server does not take outlasts ctx, and ends with the connection.
+	listing, err := guard.Await(ctx, func() (*protocol.Listing, error) { return s.conn.List(ctx, list) }, nil)
 	return &mail.Listed{From: s.from, List: list, Listing: listing, Err: err}
 }
 
 func (s *session) listed(m *mail.Listed) {
 	s.noticeLoss()
 	s.tell(m)
+	s.doubtIfOverdue(m)
+}
+
+func (s *session) doubtIfOverdue(m *mail.Listed) {
 	if errors.Is(m.Err, messages.ErrTimeout) {
 		s.doubt(time.Time{})
 	}
 }
 
-func withTimeout(ctx context.Context, limit time.Duration, format string) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w: "+format, messages.ErrTimeout, limit))
+// withTimeout is context.WithTimeout with a cause, on a clock that stops while a person logs in.
+func (s *session) withTimeout(ctx context.Context, limit time.Duration, format string) (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := s.spec.Config.Login.AfterFunc(limit, func() { cancel(fmt.Errorf("%w: "+format, messages.ErrTimeout, limit)) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+	}
 }

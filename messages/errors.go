@@ -3,6 +3,7 @@ package messages
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"time"
 
@@ -69,6 +70,8 @@ var (
 	ErrNeedsLogin = errors.New("needs login")
 	// ErrConnectionLost: the session ended under the call.
 	ErrConnectionLost = errors.New("connection lost")
+	// ErrSessionExpired: a remote server had forgotten the session.
+	ErrSessionExpired = errors.New("session expired")
 	// ErrUnresponsive: the server stayed silent through a probe.
 	ErrUnresponsive = errors.New("unresponsive")
 	// ErrTimeout: one of the policy's time limits ran out. The end of a caller's
@@ -119,6 +122,26 @@ func (e *ExitError) Error() string {
 	msg := "the process ended (" + e.Status + ")"
 	if tail := strings.TrimSpace(text.Tail(e.Stderr, 2048)); tail != "" {
 		msg += fmt.Sprintf("; its stderr ends with %q", tail)
+	}
+	return msg
+}
+
+// HTTPError reports a status that is not a success.
+type HTTPError struct {
+	Status int
+	// RetryAfter is how long the server asked to be left alone, or zero.
+	RetryAfter time.Duration
+	// Detail is the beginning of what the server said, with secrets masked.
+	Detail string
+}
+
+func (e *HTTPError) Error() string {
+	msg := strings.TrimSpace(fmt.Sprintf("HTTP %d %s", e.Status, http.StatusText(e.Status)))
+	if e.RetryAfter > 0 {
+		msg += fmt.Sprintf(", retry after %v", e.RetryAfter.Round(time.Second))
+	}
+	if e.Detail != "" {
+		msg += fmt.Sprintf(": %q", e.Detail)
 	}
 	return msg
 }

@@ -26,7 +26,7 @@ func (Origin) isEvent()       {}
 type StateChanged struct {
 	Origin
 	State State
-	// Err and RetryIn say why the server is [Down], and for how long.
+	// Err and RetryIn say why the server is [Down] or [NeedsLogin], and for how long.
 	Err     error
 	RetryIn time.Duration
 }
@@ -50,7 +50,7 @@ type ListFailed struct {
 	Err  error
 }
 
-// CallReplayed reports that a call which may have run will be sent again.
+// CallReplayed reports that a call which may have run is being sent again.
 type CallReplayed struct {
 	Origin
 	Method, Name string

@@ -13,6 +13,9 @@ const (
 	Ready State = "ready"
 	// Down: the last session failed, and the next is not yet due. Calls wait.
 	Down State = "down"
+	// NeedsLogin: the last session could not start for want of credentials.
+	// Calls fail at once, and restarts go on in case some turn up.
+	NeedsLogin State = "needs-login"
 	// Draining: the session is finishing its calls and stopping, for a planned
 	// restart or for good.
 	Draining State = "draining"
@@ -60,7 +63,7 @@ type Status struct {
 	Breaker Breaker
 	// Failures counts the failures since the last answered call.
 	Failures int
-	// NextRetry is when the next session starts, if State is [Down].
+	// NextRetry is when the next session starts, if State is [Down] or [NeedsLogin].
 	NextRetry time.Time
 	// NextTrial is the latest time at which an open breaker turns half-open.
 	NextTrial time.Time
@@ -71,6 +74,8 @@ type Status struct {
 	Queued, InFlight int
 	// Questions counts the questions that wait for an answer.
 	Questions int
+	// LoggingIn says that a person is logging in. Calls wait, and timeouts do not run.
+	LoggingIn bool
 
 	// Listings describes the listings that have been asked for.
 	Listings map[List]ListStatus

@@ -21,6 +21,8 @@ func checkQuestion(question mcp.InputRequest) error {
 		return errors.New("the server asked for something that this client has not declared")
 	}
 	switch p.Mode = cmp.Or(p.Mode, "form"); {
+	case p.Mode == "form" && p.Message == "" && p.RequestedSchema == nil:
+		return errors.New("a question is empty")
 	case p.Mode == "url" && p.URL == "":
 		return errors.New("a URL question has no URL")
 	case p.Mode != "url" && p.Mode != "form":

@@ -55,12 +55,15 @@ type call struct {
 	place   *list.Element
 	needs   map[messages.List]uint64 // the fetches that it waits for
 
-	attempt    *protocol.Call // the one in flight
-	generation uint64         // of the last attempt
-	repeatable bool           // as the tool was annotated then
-	mayHaveRun bool
-	losses     int   // attempts that may have run, and lost their connection
-	lostTo     error // what took the last attempt, if this round is being replayed
+	attempt            *protocol.Call // the one in flight
+	generation         uint64         // of the last attempt
+	repeatable         bool           // as the tool was annotated then
+	mayHaveRun         bool
+	replays, announced int // attempts after one that may have run; those that an event has told of
+	rests              int // passing faults in a row
+	restUntil          time.Time
+	losses             int   // attempts that may have run, and lost their connection
+	lostTo             error // what took the last attempt, if this round is being replayed
 
 	inquiry
 	feed *feed

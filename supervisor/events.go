@@ -40,8 +40,10 @@ func (k *keeper) emit(event messages.Event) {
 	}
 	switch ev := event.(type) {
 	case messages.StateChanged:
-		if ev.State == messages.Down {
-			log(zerolog.WarnLevel, func(e *zerolog.Event) { e.Err(ev.Err).Stringer("retry_in", ev.RetryIn).Msg("server down") })
+		if ev.Err != nil {
+			log(zerolog.WarnLevel, func(e *zerolog.Event) {
+				e.Err(ev.Err).Stringer("retry_in", ev.RetryIn).Msg("server " + string(ev.State))
+			})
 		} else {
 			log(zerolog.InfoLevel, func(e *zerolog.Event) { e.Msg("server " + string(ev.State)) })
 		}

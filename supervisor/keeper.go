@@ -1,7 +1,9 @@
 package supervisor
 
 import (
+	"cmp"
 	"container/list"
+	"context"
 	"fmt"
 	"time"
 
@@ -28,27 +30,33 @@ import (
 type keeper struct {
 	// These never change.
 	*tree
-	name   string
-	policy Policy
-	config *protocol.Config
-	handle *Session
+	name    string
+	policy  Policy
+	config  *protocol.Config
+	handle  *Session
+	life    context.Context // ends when the keeper has stopped
+	endLife context.CancelFunc
 
 	self  *actor.PID
 	actor actor.Context // of the message in hand
 
+	service    wire.Service // what a remote server's transport holds, until it is released
 	health     *health.Machine
 	alarm      *time.Timer // for the machine's next tick
+	alarmAt    time.Time
 	state      messages.State
 	session    *session // nil between sessions
 	generation uint64
 	era        protocol.Era
 	hello      *mcp.InitializeResult // of the last session that connected
 	lastErr    error
+	lastCut    time.Time // when a cut reply was last counted as a failure
 
 	calls    map[*call]struct{} // every call that is yet to be settled
 	arrivals uint64
 	line     line
 	parked   list.List                // calls that wait for a session, outside the line
+	resting  list.List                // calls that wait to be sent again after a passing fault
 	readers  list.List                // calls that wait for a listing
 	attempts map[*protocol.Call]*call // those that the session has, abandoned ones too
 	pings    int                      // in flight
@@ -78,13 +86,20 @@ func newKeeper(t *tree, server Server) (*keeper, error) {
 		Limits:   wire.Limits{MaxBytes: p.MaxMessageBytes, MaxDepth: p.MaxDepth},
 		ExitWait: p.ExitWait, TermWait: p.TermWait,
 		Warden: &t.warden, Secrets: secrets, Output: wire.NewOutput(p.StderrBytes, secrets, log), Log: log,
+		Login: new(wire.Pause), Shared: &t.shared,
 	}
 	dialer, err := guard.Call(func() (wire.Dialer, error) { return server.Transport.Dialer(settings) })
 	if err != nil {
 		return nil, fmt.Errorf("Transport: %w", err)
 	}
+	service, isRemote := dialer.(wire.Service)
+	if isRemote {
+		p.KeepAlive = cmp.Or(p.KeepAlive, time.Minute)
+	}
+	life, endLife := context.WithCancel(context.Background())
 	return &keeper{
-		tree: t, name: server.Name, policy: p,
+		life: life, endLife: endLife,
+		tree: t, name: server.Name, policy: p, service: service,
 		config: &protocol.Config{
 			Settings: settings, Dialer: dialer, Client: t.options.Client,
 			MaxPages: p.MaxPages, MaxItems: p.MaxItems, MaxRequests: maxRoundSize + p.MaxInFlight,
@@ -123,6 +138,11 @@ type (
 	listDue struct {
 		mail.Quiet
 		list messages.List
+	}
+	// released says that the transport has freed what it held.
+	released struct {
+		mail.Quiet
+		err error
 	}
 	healthDue struct{ mail.Quiet }
 	drainDue  struct{ mail.Quiet }
@@ -175,6 +195,8 @@ func (k *keeper) Receive(ctx actor.Context) {
 	case *healthDue:
 		k.step(health.Tick)
 	case *drainDue:
+	case *released:
+		k.service, k.leftOver = nil, cmp.Or(m.err, k.leftOver)
 
 	case *actor.Started:
 		k.started()
@@ -206,7 +228,8 @@ func (k *keeper) status() messages.Status {
 		Queued: k.line.queue.Len(), InFlight: len(k.line.flying), Questions: len(k.questions),
 		Listings: make(map[messages.List]messages.ListStatus, len(k.lists)),
 	}
-	if k.state == messages.Down {
+	_, s.LoggingIn = k.config.Login.Last()
+	if k.state == messages.Down || k.state == messages.NeedsLogin {
 		s.NextRetry = k.health.RetryAt()
 	}
 	if k.hello != nil {

@@ -11,15 +11,17 @@ import (
 	"github.com/mcpvisor/mcpvisor/internal/health"
 	"github.com/mcpvisor/mcpvisor/internal/mail"
 	"github.com/mcpvisor/mcpvisor/internal/protocol"
+	"github.com/mcpvisor/mcpvisor/internal/wire"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
 
 // dispatch sends every queued call that may go now.
 func (k *keeper) dispatch() {
-	for k.session.live() && (k.drain == nil || k.closing()) {
+	for k.session.live() {
 		c := k.line.next()
 		switch {
-		case c == nil:
+		case c == nil, k.drain != nil && !k.closing() && c.number != nested:
+			// A restart keeps the queue for the next session, except a call that one in flight waits for.
 			return
 		case c.ctx.Err() != nil:
 			k.fail(c, contextError(c.ctx))
@@ -38,6 +40,10 @@ func (k *keeper) send(c *call) {
 	c.attempt = &protocol.Call{Params: c.params}
 	c.generation, c.repeatable, c.quietSince = k.generation, k.isRepeatable(c), time.Now()
 	k.attempts[c.attempt] = c
+	if c.announced < c.replays {
+		c.announced = c.replays
+		k.emit(messages.CallReplayed{Origin: k.origin(), Method: c.method, Name: c.name})
+	}
 	k.setAlarm(c)
 	if c.goal == goalPong {
 		k.pings++
@@ -71,6 +77,7 @@ func (k *keeper) abandon(c *call, overdue bool) {
 	overdue = overdue && len(c.questions) == 0
 	if k.land(c) && c.goal == goalReply {
 		k.line.countAbandoned(c, +1)
+		c.sender.hold() // so that its actor stays the same requester
 	} else {
 		delete(k.attempts, attempt)
 	}
@@ -85,15 +92,19 @@ func (k *keeper) finished(m *mail.Finished) {
 	delete(k.attempts, m.Call)
 	if c.attempt != m.Call {
 		k.line.countAbandoned(c, -1)
+		k.release(c.sender)
 		return
 	}
 	sent := k.land(c)
 	k.reportPanic(m.RuleErr)
+	fault, isFault := errors.AsType[*wire.Fault](m.Err)
 	switch {
 	case m.Err == nil, sent && isAnswer(m.Err) && !errors.Is(m.Err, messages.ErrConnectionLost):
 		k.replied(c, m)
-	case k.session.endedBy != nil && (errors.Is(m.Err, k.session.endedBy) || errors.Is(m.Err, messages.ErrClosed) || errors.Is(m.Err, messages.ErrConnectionLost)):
+	case k.session.took(m.Err):
 		k.retry(c, sent, k.session.endedBy)
+	case isFault:
+		k.faulted(c, sent, fault)
 	default:
 		k.reportPanic(m.Err)
 		k.fail(c, m.Err)
@@ -101,7 +112,7 @@ func (k *keeper) finished(m *mail.Finished) {
 }
 
 func (k *keeper) replied(c *call, m *mail.Finished) {
-	c.lostTo = nil
+	c.lostTo, c.rests = nil, 0
 	switch {
 	case m.Failure:
 		k.countFailure(errors.New("a reply that Policy.IsFailure counts"))
@@ -115,7 +126,12 @@ func (k *keeper) replied(c *call, m *mail.Finished) {
 			k.fail(c, answered{m.Err})
 		}
 	} else if round, ok := protocol.RoundOf(m.Result); ok {
-		k.askRound(c, round)
+		if k.session.modern && (len(round.Questions) > 0 || round.State != "") {
+			k.askRound(c, round)
+		} else {
+			// Going on would only send the same call again.
+			k.fail(c, fmt.Errorf("%w: the server wants input, but says not what, or not in a version that has such results", messages.ErrProtocol))
+		}
 	} else {
 		k.settle(c, outcome{result: m.Result})
 	}
@@ -123,20 +139,58 @@ func (k *keeper) replied(c *call, m *mail.Finished) {
 
 // retry decides the fate of a call whose connection was lost.
 func (k *keeper) retry(c *call, sent bool, cause error) {
+	if k.policy.FailOnExpiry && errors.Is(cause, messages.ErrSessionExpired) {
+		k.fail(c, cause)
+	} else if k.mayRetry(c, sent, cause) {
+		if sent {
+			c.losses++
+		}
+		k.pursue(c)
+	}
+}
+
+// mayRetry reports whether a call may be sent again, and fails it if not.
+func (k *keeper) mayRetry(c *call, sent bool, cause error) bool {
 	switch {
 	case k.closing():
 		k.fail(c, fmt.Errorf("%w, and %w", cause, errRemoved))
-		return
 	case !sent:
-	case !k.mayRepeat(c, c.repeatable) || c.losses >= k.policy.MaxReplays || errors.Is(cause, messages.ErrLimit):
+	case !k.mayRepeat(c, c.repeatable) || c.replays >= k.policy.MaxReplays || errors.Is(cause, messages.ErrLimit):
 		k.fail(c, cause)
-		return
 	default:
-		c.losses, c.lostTo = c.losses+1, cause
+		c.replays, c.lostTo = c.replays+1, cause
 	}
-	if k.pursue(c); sent && !c.settled {
-		k.emit(messages.CallReplayed{Origin: k.origin(), Method: c.method, Name: c.name})
+	return !c.settled
+}
+
+// A call that met a passing fault rests for a time that doubles between these, unless the server names one.
+const minRest, maxRest = 100 * time.Millisecond, 30 * time.Second
+
+// faulted decides the fate of a call that failed on a connection which still works.
+func (k *keeper) faulted(c *call, sent bool, fault *wire.Fault) {
+	// A server that dies cuts all its replies at once, and that is one failure.
+	wasCut := errors.Is(fault, messages.ErrConnectionLost)
+	if fault.Outage && c.goal == goalReply && (!wasCut || c.quietSince.After(k.lastCut)) {
+		if k.countFailure(fault.Err); wasCut {
+			k.lastCut = time.Now()
+		}
 	}
+	rest := max(min(minRest<<min(c.rests, 16), maxRest), retryAfter(fault))
+	if !fault.Passing || rest >= min(timeLeft(c.ctx), k.policy.MaxCallTime-time.Since(c.began)) {
+		k.fail(c, fault.Err)
+	} else if k.mayRetry(c, sent, fault.Err) {
+		k.endTrial(c)
+		c.rests, c.restUntil = c.rests+1, time.Now().Add(rest)
+		c.waitIn(&k.resting)
+		k.setAlarm(c)
+	}
+}
+
+func retryAfter(err error) time.Duration {
+	if status, ok := errors.AsType[*messages.HTTPError](err); ok {
+		return status.RetryAfter
+	}
+	return 0
 }
 
 // isRepeatable reports whether a call is declared safe to run twice.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/mcpvisor/mcpvisor/internal/health"
@@ -59,7 +60,7 @@ func (k *keeper) objection(c *call) error {
 			return fmt.Errorf("%w: it was made from inside a question, and would wait for the call that asked it: "+
 				"answer first, or raise Policy.MaxInFlight and keep the question's requester", messages.ErrDeadlock)
 		}
-		c.number = 0 // whatever is queued may be waiting for its parent
+		c.number = nested
 	}
 	if queued := len(k.calls) - 1 - others - len(k.line.flying); queued >= k.policy.MaxQueued {
 		return fmt.Errorf("%w: %d calls are queued already: make fewer at once, or raise Policy.MaxInFlight or Policy.MaxQueued",
@@ -68,7 +69,12 @@ func (k *keeper) objection(c *call) error {
 	return nil
 }
 
-const minWaiters = 1024
+const (
+	minWaiters = 1024
+	// nested is the number of a call made from inside a question. It goes first,
+	// since whatever is queued may be waiting for its parent.
+	nested = 0
+)
 
 // pursue moves a call that is not in flight towards its goal.
 func (k *keeper) pursue(c *call) {
@@ -79,6 +85,8 @@ func (k *keeper) pursue(c *call) {
 		k.settle(c, outcome{})
 	case c.goal == goalReady, c.goal == goalRestart:
 		c.waitIn(&k.parked)
+	case k.state == messages.NeedsLogin:
+		k.fail(c, k.lastErr)
 	case !k.passBreaker(c):
 		k.fail(c, k.breakerError())
 	case c.goal == goalReply:
@@ -124,13 +132,13 @@ func (k *keeper) deadline(c *call) (at time.Time, silence bool) {
 		return time.Time{}, false
 	case c.goal == goalListing && k.lists[c.list].good != nil:
 		return c.began.Add(freshListWait), false
+	case c.waitsIn == &k.resting:
+		return c.restUntil, false
 	}
 	at = c.began.Add(max(k.policy.MaxCallTime, c.timeout))
 	if c.attempt != nil && len(c.questions) == 0 {
-		since := c.quietSince
-		if active := c.attempt.Receipt.ActiveAt(); active.After(since) {
-			since = active
-		}
+		login, _ := k.config.Login.Last()
+		since := slices.MaxFunc([]time.Time{c.quietSince, c.attempt.Receipt.ActiveAt(), login}, time.Time.Compare)
 		if end := since.Add(k.patience(c)); !end.After(at) {
 			return end, true
 		}
@@ -149,7 +157,7 @@ func (k *keeper) patience(c *call) time.Duration {
 // alarm rings early, and is set again.
 func (k *keeper) setAlarm(c *call) {
 	switch at, _ := k.deadline(c); {
-	case at.IsZero():
+	case at.IsZero(), c.settled:
 	case c.alarm == nil:
 		c.alarm = time.AfterFunc(time.Until(at), c.wake)
 	default:
@@ -170,6 +178,10 @@ func (k *keeper) checkDue(c *call) {
 		k.setAlarm(c)
 	case c.goal == goalListing && k.lists[c.list].good != nil:
 		k.serve(c)
+	case c.waitsIn == &k.resting:
+		c.stopWaiting()
+		k.pursue(c)
+		k.setAlarm(c)
 	default:
 		k.timeOut(c, silence)
 	}
@@ -190,9 +202,11 @@ func (k *keeper) timeOut(c *call, silence bool) {
 	k.fail(c, k.withReason(c, err))
 }
 
-// withReason adds why a call was still waiting, if that was for a server that is down.
+// withReason adds why a call was still waiting, if that was not just for its turn.
 func (k *keeper) withReason(c *call, err error) error {
 	switch {
+	case c.waitsIn == &k.line.queue && k.state == messages.Ready && k.line.waitsOutAbandoned(c):
+		return fmt.Errorf("%w while the server could still ask about another requester's abandoned call", err)
 	case c.waitsIn == nil || k.state == messages.Ready:
 		return err
 	case k.lastErr == nil:

@@ -68,6 +68,8 @@ func (k *keeper) read(c *call) {
 		c.waitIn(&k.readers)
 	case ready:
 		k.awaitFetch(c, c.list)
+	case k.state == messages.NeedsLogin:
+		k.fail(c, k.lastErr)
 	case k.health.Breaker() == messages.BreakerOpen:
 		k.fail(c, k.breakerError())
 	default:
@@ -116,12 +118,12 @@ func (k *keeper) listChanged(list messages.List) {
 	}
 }
 
-// relist takes a new session's first listing, and asks it for the others that are in use.
+// relist takes a new session's first listing. The others wait for a reader,
+// so that one which kills the server does not do so at every start.
 func (k *keeper) relist(tools *mail.Listed) {
 	for list, l := range k.lists {
-		if l.stopAlarm(); list != messages.Tools {
-			k.fetch(list)
-		}
+		l.stopAlarm()
+		l.outdated = list != messages.Tools
 	}
 	k.record(tools)
 }
@@ -186,7 +188,7 @@ func (k *keeper) dropFetches() {
 	}
 	for _, c := range waiting(&k.readers) {
 		c.mayHaveRun = true
-		if c.losses++; c.losses > k.policy.MaxReplays && c.goal == goalRefresh {
+		if c.losses++; c.losses > k.policy.MaxReplays {
 			k.fail(c, cmp.Or(k.lastErr, errRestarted))
 		} else {
 			k.pursue(c)

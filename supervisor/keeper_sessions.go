@@ -3,6 +3,8 @@ package supervisor
 import (
 	"errors"
 	"fmt"
+	"net/http"
+	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -11,6 +13,7 @@ import (
 	"github.com/mcpvisor/mcpvisor/internal/health"
 	"github.com/mcpvisor/mcpvisor/internal/mail"
 	"github.com/mcpvisor/mcpvisor/internal/protocol"
+	"github.com/mcpvisor/mcpvisor/internal/wire"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
 
@@ -25,6 +28,14 @@ type session struct {
 
 func (s *session) live() bool { return s != nil && s.connected && s.endedBy == nil }
 
+// took reports whether a call's error comes of the session's end.
+func (s *session) took(err error) bool {
+	if fault, ok := errors.AsType[*wire.Fault](err); ok && fault.Passing {
+		return false
+	}
+	return s.endedBy != nil && (errors.Is(err, s.endedBy) || errors.Is(err, messages.ErrClosed) || errors.Is(err, messages.ErrConnectionLost))
+}
+
 func (k *keeper) started() {
 	if k.crash != nil {
 		k.recover()
@@ -36,25 +47,29 @@ func (k *keeper) started() {
 
 // step feeds the machine an event, and does what it says.
 func (k *keeper) step(event health.Event) health.Effects {
-	wake := k.health.Wake()
 	do := k.health.Step(event, time.Now())
-	if next := k.health.Wake(); event == health.Tick || !next.Equal(wake) {
-		k.setHealthAlarm(next)
-	}
+	k.obey(do)
+	return do
+}
+
+func (k *keeper) obey(do health.Effects) {
+	k.setHealthAlarm(k.health.Wake())
 	if do.Breaker != "" {
 		k.breakerChanged(do.Breaker)
 	}
 	if do.Start && k.drain == nil && !k.stopped {
 		k.startSession()
 	}
-	return do
 }
 
 func (k *keeper) setHealthAlarm(at time.Time) {
+	if at.Equal(k.alarmAt) {
+		return
+	}
 	if k.alarm != nil {
 		k.alarm.Stop()
 	}
-	if !at.IsZero() && !k.stopped {
+	if k.alarmAt = at; !at.IsZero() && !k.stopped {
 		k.alarm = time.AfterFunc(time.Until(at), func() { k.post(&healthDue{}) })
 	}
 }
@@ -72,20 +87,25 @@ func (k *keeper) breakerChanged(to messages.Breaker) {
 	if to != messages.BreakerOpen {
 		return
 	}
-	for _, c := range append(waiting(&k.line.queue), waiting(&k.parked)...) {
+	k.failWaiting(k.breakerError())
+}
+
+// failWaiting fails the calls that wait to be sent.
+func (k *keeper) failWaiting(cause error) {
+	for _, c := range slices.Concat(waiting(&k.line.queue), waiting(&k.parked), waiting(&k.resting)) {
 		if c.goal != goalReady && c.goal != goalRestart {
-			k.fail(c, k.breakerError())
+			k.fail(c, cause)
 		}
 	}
 }
 
 func (k *keeper) setState(state messages.State) {
-	if state == k.state && state != messages.Down && state != messages.Starting {
+	if state == k.state {
 		return
 	}
 	k.state = state
 	event := messages.StateChanged{Origin: k.origin(), State: state}
-	if state == messages.Down {
+	if state == messages.Down || state == messages.NeedsLogin {
 		event.Err, event.RetryIn = k.lastErr, max(0, time.Until(k.health.RetryAt()))
 	}
 	k.emit(event)
@@ -126,6 +146,9 @@ func (k *keeper) connected(m *mail.Connected) {
 	}
 }
 
+// maxPostponement bounds how long a server's Retry-After puts off its next session.
+const maxPostponement = 15 * time.Minute
+
 // lost takes the news that the session has failed. It counts once, however many calls it takes.
 func (k *keeper) lost(err error) {
 	s := k.session
@@ -140,8 +163,20 @@ func (k *keeper) lost(err error) {
 	if k.drain != nil {
 		return
 	}
-	k.step(health.Crashed)
-	k.setState(messages.Down)
+	if k.service != nil && (errors.Is(err, messages.ErrUnresponsive) || errors.Is(err, messages.ErrTimeout)) {
+		k.service.Distrust()
+	}
+	event, state := health.Crashed, messages.Down
+	if status, ok := errors.AsType[*messages.HTTPError](err); errors.Is(err, messages.ErrNeedsLogin) {
+		event, state = health.Stopped, messages.NeedsLogin
+		k.failWaiting(k.lastErr)
+	} else if ok && status.Status == http.StatusTooManyRequests {
+		event = health.Stopped
+	}
+	do := k.health.Step(event, time.Now())
+	k.health.Postpone(time.Now().Add(min(retryAfter(err), maxPostponement)))
+	k.setState(state)
+	k.obey(do)
 	k.dropFetches()
 	for _, c := range waiting(&k.parked) {
 		if c.goal == goalRestart {

@@ -19,10 +19,10 @@ import (
 
 // A drain is the planned end of a session: calls finish, and then it stops.
 type drain struct {
-	ctx      context.Context // ends when the time for that is up
-	end      context.CancelFunc
-	forGood  bool
-	toldStop bool
+	ctx                 context.Context // ends when the time for that is up
+	end                 context.CancelFunc
+	forGood             bool
+	toldStop, releasing bool
 }
 
 // A closer is somebody who asked for the server to be removed.
@@ -54,6 +54,9 @@ func timeLeft(ctx context.Context) time.Duration {
 
 func (k *keeper) restart(c *call) {
 	k.era = protocol.EraUnknown // the host may have upgraded the server
+	if k.service != nil {
+		k.service.Reset()
+	}
 	if k.drain == nil {
 		k.beginDrain(timeLeft(c.ctx)/2, false)
 	}
@@ -90,6 +93,11 @@ func (k *keeper) continueDrain() {
 	}
 	busy := len(k.line.flying) > 0 || (d.forGood && len(k.calls) > 0)
 	switch {
+	case s == nil && d.forGood && k.service != nil:
+		if service := k.service; !d.releasing {
+			d.releasing = true
+			k.spawn(func() { k.post(&released{err: service.Close(d.ctx)}) })
+		}
 	case s == nil && d.forGood:
 		// Stopping a child that has just stopped itself would be a dead letter, and
 		// protoactor keeps a goroutine for a second after each of those.
@@ -114,6 +122,7 @@ func (k *keeper) continueDrain() {
 // stop settles whatever is still open, for the last time.
 func (k *keeper) stop() {
 	k.stopped = true
+	k.endLife()
 	for _, c := range k.openCalls() {
 		k.fail(c, errRemoved)
 	}
@@ -140,7 +149,7 @@ func (k *keeper) afterStop(msg any, sender *actor.PID) {
 // finish announces the end, once the session has gone. It has already, unless
 // the host stopped the keeper's actor instead of sending it Close.
 func (k *keeper) finish() {
-	s, closers := k.session, k.closers
+	s, service, closers := k.session, k.service, k.closers
 	k.finishedAll = true
 	k.state = messages.Closed
 	k.handle.final = k.status()
@@ -156,12 +165,17 @@ func (k *keeper) finish() {
 			k.tell(c.sender, &messages.Result{Request: c.request, Err: k.handle.closeErr})
 		}
 	}
-	if s == nil {
+	if s == nil && service == nil {
 		announce()
 		return
 	}
 	k.spawn(func() {
-		<-s.gone
+		if s != nil {
+			<-s.gone
+		}
+		if service != nil {
+			_ = service.Close(k.life) // which has ended
+		}
 		announce()
 	})
 }

@@ -45,14 +45,22 @@ func (l *line) next() *call {
 		}
 		break // they all overlap each other, so one speaks for all
 	}
+	if l.waitsOutAbandoned(c) {
+		return nil
+	}
+	return c
+}
+
+// waitsOutAbandoned reports whether c could be asked about somebody else's abandoned call.
+func (l *line) waitsOutAbandoned(c *call) bool {
 	if asker := c.asker(); l.unlinked && asker != nil {
 		for other := range l.abandoned {
 			if other != asker {
-				return nil
+				return true
 			}
 		}
 	}
-	return c
+	return false
 }
 
 func (l *line) mayOverlap(a, b *call) bool {

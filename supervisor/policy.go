@@ -63,6 +63,9 @@ type Policy struct {
 	Replay Replay
 	// MaxReplays is how often one call may be (2).
 	MaxReplays int
+	// FailOnExpiry fails a call that finds its remote session expired, instead of
+	// sending it to a new one, which has none of the old one's state.
+	FailOnExpiry bool
 
 	// The first restart is immediate. Later ones wait BackoffInitial (100 ms),
 	// doubling up to BackoffMax (30 s).

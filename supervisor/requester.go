@@ -116,7 +116,12 @@ func (k *keeper) deliver(c *call, o outcome) {
 		close(f.reports)
 		k.spawn(func() {
 			defer time.AfterFunc(feedPatience, f.end).Stop()
-			<-f.ctx.Done()
+			select {
+			case <-f.ctx.Done():
+			case <-k.life.Done():
+				defer time.AfterFunc(guard.Grace/2, f.end).Stop() // within what Close waits
+				<-f.ctx.Done()
+			}
 			hand()
 		})
 	case o.listing != nil && c.reply == nil:

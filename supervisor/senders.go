@@ -17,7 +17,7 @@ import (
 type sender struct {
 	requester
 	isActor bool
-	open    int // how many it is owed
+	open    int // results that it is owed, and attempts that it has abandoned
 }
 
 type address struct{ node, id string }
@@ -51,7 +51,7 @@ func (k *keeper) fromActor(request messages.Request) *call {
 			k.actor.Watch(pid)
 		}
 	}
-	s.open++
+	s.hold()
 	if c.sender = s; c.requester == nil && s.isActor {
 		c.requester = &s.requester
 	}
@@ -62,6 +62,12 @@ func (k *keeper) isFuture(pid *actor.PID) bool {
 	process, _ := k.system.ProcessRegistry.GetLocal(pid.Id)
 	_, isActor := process.(*actor.ActorProcess)
 	return !isActor && strings.HasPrefix(pid.Id, "future")
+}
+
+func (s *sender) hold() {
+	if s != nil {
+		s.open++
+	}
 }
 
 func (k *keeper) release(s *sender) {

@@ -52,6 +52,7 @@ type tree struct {
 	events    hub.Hub
 	log       logs.Log
 	warden    proc.Warden
+	shared    sync.Map       // the transports' own
 	callbacks sync.WaitGroup // the goroutines that keepers start
 }
 

@@ -1,5 +1,5 @@
-// Package transport says how to reach a server: [Stdio] starts a process, and
-// [Func] connects in any other way.
+// Package transport says how to reach a server: [Stdio] starts a process, [HTTP]
+// goes to a URL, [Managed] does both, and [Func] connects in any other way.
 //
 // A transport is a description, and can be shared. For each session it opens one
 // fresh connection, says which requests were written to it, and ends it

@@ -151,6 +151,13 @@ func (m *Machine) backOff(now time.Time) {
 	m.crashed = true
 }
 
+// Postpone keeps the next session from starting before at, as the server has asked.
+func (m *Machine) Postpone(at time.Time) {
+	if at.After(m.retryAt) {
+		m.retryAt = at
+	}
+}
+
 func (m *Machine) resetBackoff() {
 	m.crashed = false
 	m.delays.Reset()

@@ -56,12 +56,10 @@ const progressToken = "progressToken"
 
 // The methods that this package treats specially.
 const (
-	methodInitialize = "initialize"
-	methodDiscover   = "server/discover"
-	methodListen     = "subscriptions/listen"
-	methodCallTool   = "tools/call"
-	methodGetPrompt  = "prompts/get"
-	methodCancelled  = "notifications/cancelled"
+	methodListen    = "subscriptions/listen"
+	methodCallTool  = "tools/call"
+	methodGetPrompt = "prompts/get"
+	methodCancelled = "notifications/cancelled"
 )
 
 func isNotification(method string) bool { return strings.HasPrefix(method, "notifications/") }
@@ -95,7 +93,7 @@ func Method(params mcp.Params) (method, name string) {
 	case *mcp.PingParams:
 		return "ping", ""
 	case *mcp.DiscoverParams:
-		return methodDiscover, ""
+		return wire.MethodDiscover, ""
 	case *mcp.SubscriptionsListenParams:
 		return methodListen, ""
 	}

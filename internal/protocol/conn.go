@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcpvisor/mcpvisor/internal/guard"
@@ -60,6 +61,7 @@ type Conn struct {
 	era     Era
 
 	tasks   sync.WaitGroup
+	tools   atomic.Pointer[Listing] // the last, if it says what to mirror into headers
 	changed map[messages.List]*atomic.Bool
 }
 
@@ -76,10 +78,10 @@ func New(config *Config, hooks Hooks) *Conn {
 func (c *Conn) Hello() *mcp.InitializeResult { return c.session.InitializeResult() }
 
 // Modern reports whether the connection speaks 2026-07-28 or later.
-func (c *Conn) Modern() bool { return c.Hello().ProtocolVersion >= firstModern }
+func (c *Conn) Modern() bool { return c.Hello().ProtocolVersion >= wire.FirstModern }
 
 // Linked reports whether every question says which call it belongs to.
-func (c *Conn) Linked() bool { return c.Modern() }
+func (c *Conn) Linked() bool { return c.Modern() || (c.tap.remote != nil && c.tap.remote.Linked()) }
 
 // WhenLost calls f, on a goroutine of its own, once the connection breaks or ends.
 func (c *Conn) WhenLost(f func(error)) { context.AfterFunc(c.tap.life, func() { f(c.Err()) }) }
@@ -112,6 +114,22 @@ func (c *Conn) End(ctx context.Context) error {
 
 // Do makes a call. Whether one that failed was sent is on its receipt.
 func (c *Conn) Do(ctx context.Context, call *Call) (mcp.Result, error) {
+	tool, isTool := call.Params.(*mcp.CallToolParams)
+	if !isTool || !c.mirrors() {
+		return c.do(ctx, call)
+	}
+	used := c.mirrorsFor(tool.Name)
+	result, err := c.do(ctx, call)
+	if err != nil && errors.Is(err, &jsonrpc.Error{Code: mcp.CodeHeaderMismatch}) && c.mirrorsChanged(ctx, tool.Name, used) {
+		return c.do(ctx, call)
+	}
+	return result, err
+}
+
+// mirrors reports whether arguments may have to be repeated in headers.
+func (c *Conn) mirrors() bool { return c.tap.remote != nil && c.Modern() }
+
+func (c *Conn) do(ctx context.Context, call *Call) (mcp.Result, error) {
 	params := Clone(call.Params)
 	meta := maps.Clone(params.GetMeta())
 	if meta == nil {
@@ -122,7 +140,9 @@ func (c *Conn) Do(ctx context.Context, call *Call) (mcp.Result, error) {
 	}
 	if call.Owner != nil {
 		// Progress keeps a call alive, so it is asked for even if nobody listens.
-		call.theirToken, call.token = meta[progressToken], c.tap.tokens.Add(1)
+		if call.token == 0 {
+			call.theirToken, call.token = meta[progressToken], c.tap.tokens.Add(1)
+		}
 		meta[progressToken] = call.token
 	}
 	params.SetMeta(meta)

@@ -3,7 +3,6 @@ package protocol
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"github.com/segmentio/encoding/json"
 
 	"github.com/mcpvisor/mcpvisor/internal/text"
+	"github.com/mcpvisor/mcpvisor/internal/wire"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
 
@@ -35,20 +35,16 @@ func parse(data []byte, v any, flags json.ParseFlags) error {
 	return err
 }
 
-// decode turns a raw result into the type that empty has.
-func (t *tap) decode(ctx context.Context, method string, raw []byte, empty mcp.Result, call *Call) (result mcp.Result, err error) {
+// decode turns a raw result into its method's type. empty is the SDK's result, for methods whose result says nothing.
+func (t *tap) decode(method string, raw []byte, empty mcp.Result, call *Call) (result mcp.Result, err error) {
 	config := t.conn.config
 	if string(raw) == "null" && method != methodCallTool {
 		raw = emptyResult
 	}
-	switch {
-	case len(raw) == 0 || raw[0] != '{':
+	if len(raw) == 0 || raw[0] != '{' {
 		err = errors.New("it is not an object")
-	case empty == nil:
-		// The reply came just as the SDK stopped waiting.
-		return nil, cmp.Or(context.Cause(ctx), context.Cause(t.life))
-	default:
-		result, err = decodeResult(raw, empty, &call.page, config.MaxItems)
+	} else {
+		result, err = decodeResult(method, raw, empty, &call.page, config.MaxItems)
 	}
 	if err != nil && !errors.Is(err, messages.ErrLimit) && !errors.Is(err, messages.ErrProtocol) {
 		err = fmt.Errorf("%w: the result cannot be decoded: %s", messages.ErrProtocol, config.Secrets.Mask(reason(err)))
@@ -71,30 +67,44 @@ func reason(err error) string {
 	return text.Head(err.Error(), 256)
 }
 
-func decodeResult(raw []byte, empty mcp.Result, notes *pageNotes, maxItems int) (mcp.Result, error) {
-	switch result := empty.(type) {
-	case *mcp.CallToolResult:
+func decodeResult(method string, raw []byte, empty mcp.Result, notes *pageNotes, maxItems int) (mcp.Result, error) {
+	var result mcp.Result
+	switch method {
+	case methodCallTool:
 		return decodeToolResult(raw, maxItems)
-	case *mcp.GetPromptResult:
+	case methodGetPrompt:
 		return decodePrompt(raw, maxItems)
-	case *mcp.ListToolsResult:
-		return result, decodePage(raw, messages.Tools, notes, &result.Tools)
-	case *mcp.ListPromptsResult:
-		return result, decodePage(raw, messages.Prompts, notes, &result.Prompts)
-	case *mcp.ListResourcesResult:
-		return result, decodePage(raw, messages.Resources, notes, &result.Resources)
-	case *mcp.ListResourceTemplatesResult:
-		return result, decodePage(raw, messages.ResourceTemplates, notes, &result.ResourceTemplates)
-	case *mcp.ReadResourceResult:
+	case "tools/list":
+		page := new(mcp.ListToolsResult)
+		return page, decodePage(raw, messages.Tools, notes, &page.Tools)
+	case "prompts/list":
+		page := new(mcp.ListPromptsResult)
+		return page, decodePage(raw, messages.Prompts, notes, &page.Prompts)
+	case "resources/list":
+		page := new(mcp.ListResourcesResult)
+		return page, decodePage(raw, messages.Resources, notes, &page.Resources)
+	case "resources/templates/list":
+		page := new(mcp.ListResourceTemplatesResult)
+		return page, decodePage(raw, messages.ResourceTemplates, notes, &page.ResourceTemplates)
+	case "resources/read":
 		var head resultHead
-		if err := unmarshal(raw, &head); err != nil {
+		if err := cmp.Or(checkCount(raw, "contents", maxItems), unmarshal(raw, &head)); err != nil {
 			return nil, err
 		}
 		if err := head.check(); err != nil {
 			return nil, err
 		}
+		result = new(mcp.ReadResourceResult)
+	case "completion/complete":
+		result = new(mcp.CompleteResult)
+	case wire.MethodInitialize:
+		result = new(mcp.InitializeResult)
+	case wire.MethodDiscover:
+		result = new(mcp.DiscoverResult)
+	default:
+		return empty, nil
 	}
-	return empty, unmarshal(raw, empty)
+	return result, unmarshal(raw, result)
 }
 
 // resultHead is the part of a result that says what kind it is.
@@ -118,33 +128,39 @@ func (h *resultHead) check() error {
 }
 
 func decodeToolResult(raw []byte, maxBlocks int) (mcp.Result, error) {
-	var wire struct {
+	if err := checkCount(raw, "content", maxBlocks); err != nil {
+		return nil, err
+	}
+	var body struct {
 		resultHead
 		Content           []json.RawMessage `json:"content"`
 		StructuredContent json.RawMessage   `json:"structuredContent"`
 		IsError           bool              `json:"isError"`
 	}
-	if err := unmarshal(raw, &wire); err != nil {
+	if err := unmarshal(raw, &body); err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(wire.check(), checkCount(len(wire.Content), maxBlocks)); err != nil {
+	if err := body.check(); err != nil {
 		return nil, err
 	}
-	result := &mcp.CallToolResult{Meta: wire.Meta, IsError: wire.IsError, Content: make([]mcp.Content, len(wire.Content))}
-	if wire.needsInput() {
+	result := &mcp.CallToolResult{Meta: body.Meta, IsError: body.IsError, Content: make([]mcp.Content, len(body.Content))}
+	if body.needsInput() {
 		return result, result.UnmarshalJSON(raw)
 	}
-	for i, block := range wire.Content {
+	for i, block := range body.Content {
 		result.Content[i] = decodeBlock(block)
 	}
-	if len(wire.StructuredContent) > 0 && string(wire.StructuredContent) != "null" {
-		return result, unmarshalExact(wire.StructuredContent, &result.StructuredContent)
+	if len(body.StructuredContent) > 0 && string(body.StructuredContent) != "null" {
+		return result, unmarshalExact(body.StructuredContent, &result.StructuredContent)
 	}
 	return result, nil
 }
 
 func decodePrompt(raw []byte, maxMessages int) (mcp.Result, error) {
-	var wire struct {
+	if err := checkCount(raw, "messages", maxMessages); err != nil {
+		return nil, err
+	}
+	var body struct {
 		resultHead
 		Description string `json:"description"`
 		Messages    []struct {
@@ -152,25 +168,34 @@ func decodePrompt(raw []byte, maxMessages int) (mcp.Result, error) {
 			Content json.RawMessage `json:"content"`
 		} `json:"messages"`
 	}
-	if err := unmarshal(raw, &wire); err != nil {
+	if err := unmarshal(raw, &body); err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(wire.check(), checkCount(len(wire.Messages), maxMessages)); err != nil {
+	if err := body.check(); err != nil {
 		return nil, err
 	}
-	result := &mcp.GetPromptResult{Meta: wire.Meta, Description: wire.Description, Messages: make([]*mcp.PromptMessage, len(wire.Messages))}
-	if wire.needsInput() {
+	result := &mcp.GetPromptResult{Meta: body.Meta, Description: body.Description, Messages: make([]*mcp.PromptMessage, len(body.Messages))}
+	if body.needsInput() {
 		return result, result.UnmarshalJSON(raw)
 	}
-	for i, m := range wire.Messages {
+	for i, m := range body.Messages {
 		result.Messages[i] = &mcp.PromptMessage{Role: m.Role, Content: decodeBlock(m.Content)}
 	}
 	return result, nil
 }
 
-func checkCount(blocks, limit int) error {
-	if blocks > limit {
-		return fmt.Errorf("%w: the result has more than %d content blocks (Policy.MaxItems)", messages.ErrLimit, limit)
+// checkCount refuses a result whose array under key is too long, before any of it is built.
+func checkCount(raw []byte, key string, limit int) error {
+	if bytes.Count(raw, []byte(",")) < limit {
+		return nil
+	}
+	inArray := false
+	for t := json.NewTokenizer(raw); t.Next(); {
+		if t.Depth == 1 && t.IsKey {
+			inArray = string(t.String()) == key
+		} else if inArray && t.Depth == 2 && t.Index >= limit {
+			return fmt.Errorf("%w: there are too many items of %s (Policy.MaxItems)", messages.ErrLimit, key)
+		}
 	}
 	return nil
 }

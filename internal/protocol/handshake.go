@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -29,8 +30,7 @@ const (
 )
 
 const (
-	lastLegacy  = "2025-11-25"
-	firstModern = "2026-07-28"
+	lastLegacy = "2025-11-25"
 
 	// probePatience is how long a server that has read server/discover gets to
 	// answer it, before it is taken for a legacy server that ignores it.
@@ -49,15 +49,15 @@ func (c *Conn) Open(ctx context.Context, known Era) error {
 				return err
 			}
 			c.tap, c.session = nil, nil
-			_, err = c.shakeHands(ctx, era)
+			h, err = c.shakeHands(ctx, era)
 		}
 	}
 	switch {
 	case err == nil && c.Modern():
 		c.era = EraModern
-	case err == nil:
+	case err == nil && !h.unsure.Load():
 		c.era = EraLegacy
-	case known == EraLegacy && !errors.As(err, new(*jsonrpc.Error)):
+	case known == EraLegacy && !errors.As(err, new(*jsonrpc.Error)) && !errors.As(err, new(*messages.HTTPError)):
 		c.era = EraLegacy // only a refusal suggests that it has been upgraded
 	}
 	return err
@@ -77,6 +77,7 @@ type handshake struct {
 	probing atomic.Bool // the probe is all that has been sent, and is unanswered
 	ignored atomic.Bool // initialize has been sent for want of an answer
 	late    atomic.Bool // and that turned out to be too hasty
+	unsure  atomic.Bool // the probe failed in a way that proves nothing
 	over    atomic.Bool // it is too late to start again
 }
 
@@ -127,7 +128,9 @@ func (c *Conn) shakeHands(ctx context.Context, known Era) (*handshake, error) {
 	case c.session = <-connected:
 		if h.over.CompareAndSwap(false, true) {
 			c.meta = h.meta
-			t.modern.Store(c.Modern())
+			if t.modern.Store(c.Modern()); c.Modern() && t.remote != nil {
+				t.remote.Established(c.Hello().ProtocolVersion)
+			}
 			return h, nil
 		}
 		<-t.life.Done()
@@ -156,7 +159,7 @@ func (c *Conn) newClient(t *tap, h *handshake) *mcp.Client {
 // steer wraps the requests that the SDK sends by itself.
 func (h *handshake) steer(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, req mcp.Request) (result mcp.Result, err error) {
-		if method == methodDiscover {
+		if method == wire.MethodDiscover {
 			h.meta = req.GetParams().GetMeta()
 			return h.discover(ctx, func(ctx context.Context) (mcp.Result, error) { return next(ctx, method, req) })
 		}
@@ -164,6 +167,9 @@ func (h *handshake) steer(next mcp.MethodHandler) mcp.MethodHandler {
 		if hello, ok := result.(*mcp.InitializeResult); ok && !slices.Contains(mcp.SupportedProtocolVersions(), hello.ProtocolVersion) {
 			err = fmt.Errorf("%w: the server speaks version %q, and this client %v", messages.ErrProtocol,
 				text.Head(hello.ProtocolVersion, 64), mcp.SupportedProtocolVersions())
+		}
+		if hello, ok := result.(*mcp.InitializeResult); ok && err == nil && h.tap.remote != nil {
+			h.tap.remote.Established(hello.ProtocolVersion)
 		}
 		if err != nil {
 			if h.ignored.Load() && errors.As(err, new(*jsonrpc.Error)) {
@@ -198,6 +204,7 @@ func (h *handshake) discover(ctx context.Context, send func(context.Context) (mc
 		case o := <-answer:
 			if h.tap.life.Err() == nil {
 				h.probing.Store(false)
+				h.judgeFault(o.err)
 			}
 			return o.result, o.err
 		case <-poll.C:
@@ -209,6 +216,22 @@ func (h *handshake) discover(ctx context.Context, send func(context.Context) (mc
 	h.probing.Store(false)
 	h.ignored.Store(true)
 	return nil, errProbeIgnored
+}
+
+// judgeFault keeps a probe that failed on its way from passing for one that was refused.
+func (h *handshake) judgeFault(err error) {
+	fault, ok := errors.AsType[*wire.Fault](err)
+	if !ok {
+		return
+	}
+	status, _ := errors.AsType[*messages.HTTPError](err)
+	switch {
+	case errors.Is(err, messages.ErrNeedsLogin), (fault.Outage || fault.Passing) && !h.probe.Receipt.Sent(),
+		status != nil && status.Status > http.StatusNotImplemented:
+		h.tap.lose(err)
+	case fault.Outage:
+		h.unsure.Store(true) // old servers fail in this way on what they do not know, but so do sick ones
+	}
 }
 
 // probeReplied sees the probe's reply in its order among the server's messages.
@@ -226,8 +249,11 @@ func (h *handshake) probeReplied(result []byte) {
 // hasProbe reports whether the probe has reached the server, as far as the link
 // can tell. Until then the server is only slow to start.
 func (h *handshake) hasProbe() bool {
+	if h.tap.remote != nil {
+		return h.probe.Receipt.Sent()
+	}
 	pipe, ok := h.tap.link.(wire.Pipe)
 	return h.tap.flushed.Load() && (!ok || !pipe.Backlogged())
 }
 
-func isModern(version string) bool { return version >= firstModern }
+func isModern(version string) bool { return version >= wire.FirstModern }

@@ -46,7 +46,7 @@ func (t *tap) admit(m *jsonrpc.Request, cause jsonrpc.ID) jsonrpc.Message {
 
 // causes returns the calls that a request could belong to, oldest first.
 func (t *tap) causes(stream jsonrpc.ID) (calls []*Call) {
-	if r := t.requests[number(stream)]; r != nil && r.call.Owner != nil {
+	if r := t.requests[wire.Number(stream)]; r != nil && r.call.Owner != nil {
 		return []*Call{r.call}
 	}
 	for _, r := range t.byToken {

@@ -39,6 +39,8 @@ type Item struct {
 	Repeatable bool
 	// NeedsTask says that a tool can only be called as a task.
 	NeedsTask bool
+
+	mirrors mirrors
 }
 
 // Find returns the item of that name, or nil. A nil listing has no items.

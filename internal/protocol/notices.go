@@ -81,7 +81,7 @@ func (t *tap) acknowledged(params []byte) {
 func (t *tap) request(id jsonrpc.ID) *request {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.requests[number(id)]
+	return t.requests[wire.Number(id)]
 }
 
 // Reports end up in mailboxes that have no bound, so a call passes on its first
@@ -111,7 +111,7 @@ func (t *tap) progress(params []byte) {
 		return
 	}
 	t.mu.Lock()
-	r := t.byToken[number(wire.ParseID(p.Token))]
+	r := t.byToken[wire.Number(wire.ParseID(p.Token))]
 	t.mu.Unlock()
 	if r == nil {
 		return

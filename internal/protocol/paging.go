@@ -30,6 +30,7 @@ type pageNotes struct {
 	cursor    string
 	ttl       *float64
 	private   bool
+	mirrors   bool // the connection repeats arguments in headers
 	withheld  []messages.Withheld
 	needsTask map[string]bool
 }
@@ -68,10 +69,14 @@ func (c *Conn) List(ctx context.Context, list messages.List) (*Listing, error) {
 		if size += call.page.size; size > max(minListingBytes, c.config.MaxBytes) {
 			return nil, fmt.Errorf("%w: the listing is larger than %d bytes", messages.ErrLimit, max(minListingBytes, c.config.MaxBytes))
 		}
+		call.page.mirrors = c.mirrors()
 		listing.addPage(page, &call.page, c.Modern())
 
 		// The specification allows "" as a cursor, but the SDK cannot send it, and servers use it for the end.
 		if cursor = call.page.cursor; cursor == "" {
+			if list == messages.Tools && c.mirrors() {
+				c.tools.Store(listing)
+			}
 			return listing, nil
 		}
 		digest := sha256.Sum256([]byte(cursor))
@@ -115,13 +120,17 @@ func addItems[T listed](l *Listing, values []*T, notes *pageNotes) {
 	for _, value := range values {
 		item := Item{Name: nameOf(value)}
 		var err error
-		if item.JSON, err = marshal(value); err != nil {
-			l.Withheld = append(l.Withheld, withheld(item.Name, reason(err)))
-			continue
-		}
+		item.JSON, err = marshal(value)
 		if tool, ok := any(value).(*mcp.Tool); ok {
 			item.Repeatable = tool.Annotations != nil && (tool.Annotations.ReadOnlyHint || tool.Annotations.IdempotentHint)
 			item.NeedsTask = notes.needsTask[item.Name]
+			if notes.mirrors && err == nil {
+				item.mirrors, err = mirrorsOf(tool.InputSchema)
+			}
+		}
+		if err != nil {
+			l.Withheld = append(l.Withheld, withheld(item.Name, reason(err)))
+			continue
 		}
 		l.add(item)
 	}
@@ -149,15 +158,15 @@ func decodePage[T listed](raw []byte, list messages.List, notes *pageNotes, item
 		TTL        *float64 `json:"ttlMs"`
 		Scope      string   `json:"cacheScope"`
 	}
+	if err := checkCount(raw, string(list), notes.room); err != nil {
+		return err
+	}
 	if err := cmp.Or(unmarshal(raw, &members), unmarshal(raw, &head)); err != nil {
 		return err
 	}
 	var entries []json.RawMessage
 	if err := unmarshal(members[string(list)], &entries); err != nil {
 		return fmt.Errorf("it has no array of %s", list)
-	}
-	if len(entries) > notes.room {
-		return fmt.Errorf("%w: the listing has too many items (Policy.MaxItems)", messages.ErrLimit)
 	}
 	*notes = pageNotes{room: notes.room, size: len(raw), cursor: head.NextCursor, ttl: head.TTL, private: head.Scope == "private"}
 	for i, entry := range entries {

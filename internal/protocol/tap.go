@@ -9,7 +9,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,8 +24,9 @@ import (
 // A tap is the [mcp.Connection] that the SDK sees. It knows which requests are
 // open in each direction, in the exact order of the link's messages.
 type tap struct {
-	conn *Conn
-	link wire.Link
+	conn   *Conn
+	link   wire.Link
+	remote wire.Remote // the link, if it is one
 
 	life    context.Context // ends, with the cause, when the link is lost
 	endLife context.CancelCauseFunc
@@ -72,6 +72,7 @@ func newTap(conn *Conn, link wire.Link) *tap {
 		conn: conn, link: link,
 		requests: map[int64]*request{}, byToken: map[int64]*request{}, inbound: map[jsonrpc.ID]*inbound{},
 	}
+	t.remote, _ = link.(wire.Remote)
 	t.life, t.endLife = context.WithCancelCause(context.Background())
 	return t
 }
@@ -198,12 +199,16 @@ func (t *tap) exchange(next mcp.MethodHandler) mcp.MethodHandler {
 			call = new(Call)
 		}
 		r := &request{call: call, ended: make(chan struct{})}
-		empty, err := next(context.WithValue(ctx, requestKey{}, r), method, req)
+		ctx = context.WithValue(ctx, requestKey{}, r)
+		if t.remote != nil {
+			ctx = wire.WithLabels(ctx, t.conn.labels(req.GetParams(), call))
+		}
+		empty, err := next(ctx, method, req)
 		raw, err := t.conclude(ctx, r, err)
 		if err != nil {
 			return nil, err
 		}
-		return t.decode(ctx, method, raw, empty, call)
+		return t.decode(method, raw, empty, call)
 	}
 }
 
@@ -254,6 +259,9 @@ func (t *tap) next() (jsonrpc.Message, error) {
 		t.heardCount, t.heardAt = t.heardCount+1, time.Now()
 		t.mu.Unlock()
 
+		if frame.Gap {
+			t.conn.noteChange(Lists...)
+		}
 		var pass jsonrpc.Message
 		switch m := frame.Message.(type) {
 		case *jsonrpc.Response:
@@ -273,7 +281,7 @@ func (t *tap) next() (jsonrpc.Message, error) {
 
 // reply ends the request that m answers. A stray or repeated reply finds none.
 func (t *tap) reply(m *jsonrpc.Response) jsonrpc.Message {
-	r := t.take(number(m.ID))
+	r := t.take(wire.Number(m.ID))
 	if r == nil {
 		return nil
 	}
@@ -302,14 +310,4 @@ func (t *tap) masked(e *jsonrpc.Error) *jsonrpc.Error {
 		}
 	}
 	return masked
-}
-
-// number returns one of our ids or tokens, also from a server that echoes 3 as "3". None is 0.
-func number(id jsonrpc.ID) int64 {
-	if s, ok := id.Raw().(string); ok {
-		n, _ := strconv.ParseInt(s, 10, 64)
-		return n
-	}
-	n, _ := id.Raw().(int64)
-	return n
 }

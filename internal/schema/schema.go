@@ -3,12 +3,15 @@
 package schema
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
 
 	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/mcpvisor/mcpvisor/internal/text"
 )
 
 // ErrUnusable means that the fault lies with the schema, not with the value.
@@ -41,7 +44,22 @@ func Check(schema, value any) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrUnusable, err)
 	}
-	return resolved.Validate(instance)
+	if err := resolved.Validate(instance); err != nil {
+		return errors.New(withoutValues(err.Error()))
+	}
+	return nil
+}
+
+var complaint = regexp.MustCompile(`^(?:validating (\S+): )+(?:(required: .*)|(unexpected additional properties)|(\w+))`)
+
+// withoutValues keeps where a value fails and on which keyword. The validator
+// also quotes the value, which may be what a person typed.
+func withoutValues(message string) string {
+	m := complaint.FindStringSubmatch(message)
+	if m == nil {
+		return "it does not match"
+	}
+	return fmt.Sprintf("at %s: %s", text.Head(m[1], 256), text.Head(cmp.Or(m[2], m[3], "it fails the keyword "+m[4]), 256))
 }
 
 // dropForeignPatterns removes the patterns that only JavaScript can read, such

@@ -27,6 +27,9 @@ type Settings struct {
 	Secrets *secret.Set
 	Output  *Output
 	Log     logs.Log
+	Login   *Pause
+	// Shared holds, by keys of its own, what a transport shares among a supervisor's servers.
+	Shared *sync.Map
 }
 
 // Limits bounds one message.
@@ -67,17 +70,23 @@ type Pipe interface {
 	NeverRead(*Receipt) bool
 }
 
-// A Frame is a message from the server. A reply that could not be read is a
-// [*jsonrpc.Response] whose Error is not a [*jsonrpc.Error].
+// A Frame is a message from the server or, without one, a sign of life. A reply
+// that could not be read is a [*jsonrpc.Response] whose Error is not a [*jsonrpc.Error].
 type Frame struct {
 	Message jsonrpc.Message
 	// Cause is the request on whose stream the message came, if the link has streams.
 	Cause jsonrpc.ID
+	// Gap says that notifications may have been missed.
+	Gap bool
 }
 
 // A Fault is the failure of one message on a link that still works.
 type Fault struct {
 	Err error
+	// Passing says that the same message may get through later.
+	Passing bool
+	// Outage says that it counts against the server.
+	Outage bool
 }
 
 func (f *Fault) Error() string { return f.Err.Error() }

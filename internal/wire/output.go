@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 	"strings"
 	"sync"
 
@@ -33,6 +34,7 @@ type Output struct {
 	skipped     int
 	lastSkipped []byte
 	pid         int
+	follows     *Output // has the process, if that is shared
 }
 
 // NewOutput returns an Output that keeps the last keep bytes of stderr.
@@ -97,6 +99,13 @@ func (o *Output) SetPID(pid int) {
 	o.pid = pid
 }
 
+// Follow makes o describe the process whose output goes to other.
+func (o *Output) Follow(other *Output) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.follows = other
+}
+
 // Mark returns the present position in stderr, for [Output.StderrSince].
 func (o *Output) Mark() int64 {
 	o.mu.Lock()
@@ -114,8 +123,13 @@ func (o *Output) StderrSince(mark int64) string {
 
 // Describe fills in the part of a status that Output knows.
 func (o *Output) Describe(s *messages.Status) {
-	s.Stderr = o.StderrSince(0)
 	o.mu.Lock()
-	defer o.mu.Unlock()
-	s.PID, s.Skipped, s.LastSkipped = o.pid, o.skipped, o.show(string(o.lastSkipped))
+	process := cmp.Or(o.follows, o)
+	s.Skipped, s.LastSkipped = o.skipped, o.show(string(o.lastSkipped))
+	o.mu.Unlock()
+
+	s.Stderr = process.StderrSince(0)
+	process.mu.Lock()
+	defer process.mu.Unlock()
+	s.PID = process.pid
 }

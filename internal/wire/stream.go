@@ -10,9 +10,9 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 )
 
-// maxOverrun is how far past the limit a line is followed in search of its end.
+// MaxOverrun is how far past the limit a line is followed in search of its end.
 // Nothing else can arrive until it ends, so beyond this the link is broken.
-const maxOverrun = 256 << 20
+const MaxOverrun = 256 << 20
 
 // A Stream frames messages as lines on a pair of byte streams. With an End, it is a [Link].
 type Stream struct {
@@ -107,7 +107,7 @@ func (s *Stream) Receive() (Frame, error) {
 func (s *Stream) discard(piece []byte, more bool) error {
 	if s.oversize == nil {
 		s.oversize, s.overrun = &Oversize{Limits: s.limits}, 0
-	} else if s.overrun += len(piece); s.overrun > maxOverrun {
+	} else if s.overrun += len(piece); s.overrun > MaxOverrun {
 		return fmt.Errorf("a line of output does not end: %w", s.limits.TooLarge())
 	}
 	if reply := s.oversize.Feed(piece); reply != nil {

@@ -1,0 +1,125 @@
+package httplink
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+
+	"github.com/mcpvisor/mcpvisor/internal/wire"
+)
+
+// maxField bounds an event's name and id.
+const maxField = 4 << 10
+
+// An event is one server-sent event.
+type event struct {
+	name string
+	data []byte
+	// tooLarge says that the event is over the limit, and has not been read to its end.
+	tooLarge bool
+}
+
+func (e event) isMessage() bool {
+	return (e.name == "" || e.name == "message") && len(bytes.TrimSpace(e.data)) > 0
+}
+
+// A position is where and when to resume a stream.
+type position struct {
+	lastID string
+	retry  time.Duration
+}
+
+// events reads a stream of server-sent events, whose lines end in LF or CRLF.
+type events struct {
+	lines  *wire.Lines
+	limits wire.Limits
+	at     *position
+
+	// Of an event that is too large: its data so far, and whether a line of it has yet to end.
+	head    []byte
+	midLine bool
+}
+
+func newEvents(r io.Reader, limits wire.Limits, at *position) *events {
+	return &events{lines: wire.NewLines(r, limits.MaxBytes+len("data: \r")), limits: limits, at: at}
+}
+
+// next returns the next event that has data.
+func (s *events) next() (e event, _ error) {
+	id := s.at.lastID
+	for {
+		line, more, err := s.lines.Next()
+		// Some servers leave out the blank line after their last event.
+		if err != nil && (!errors.Is(err, io.EOF) || !json.Valid(e.data)) {
+			return event{}, err
+		}
+		if !more {
+			line = bytes.TrimSuffix(line, []byte("\r"))
+		}
+		if len(line) == 0 {
+			if s.at.lastID = id; e.data != nil {
+				return e, nil
+			}
+			e = event{}
+			continue
+		}
+		field, value := splitField(line)
+		switch {
+		case string(field) == "data" && e.data == nil:
+			e.data = append([]byte{}, value...)
+		case string(field) == "data":
+			e.data = append(append(e.data, '\n'), value...)
+		case len(value) > maxField:
+		case string(field) == "event":
+			e.name = string(value)
+		case string(field) == "id" && !bytes.ContainsFunc(value, func(r rune) bool { return r < ' ' || r == 0x7f }):
+			id = string(value)
+		case string(field) == "retry":
+			if ms, err := strconv.ParseUint(string(value), 10, 32); err == nil {
+				s.at.retry = time.Duration(ms) * time.Millisecond
+			}
+		}
+		if more || len(e.data) > s.limits.MaxBytes || len(line) > s.limits.MaxBytes+len("data: ") {
+			s.head, s.midLine = e.data, more
+			return event{tooLarge: true}, nil
+		}
+	}
+}
+
+func splitField(line []byte) (field, value []byte) {
+	field, value, _ = bytes.Cut(bytes.TrimPrefix(line, []byte("\ufeff")), []byte(":"))
+	return field, bytes.TrimPrefix(value, []byte(" "))
+}
+
+// discard reads past an event that is too large. If that is a reply, fail gets one that says so.
+func (s *events) discard(fail func(*jsonrpc.Response)) error {
+	oversize := wire.Oversize{Limits: s.limits}
+	data, midLine := s.head, s.midLine
+	s.head = nil
+	for overrun := 0; overrun <= wire.MaxOverrun; {
+		if reply := oversize.Feed(data); reply != nil {
+			fail(reply)
+		}
+		piece, more, err := s.lines.Next()
+		if err != nil {
+			return err
+		}
+		if data = piece; !midLine {
+			if len(bytes.TrimSuffix(piece, []byte("\r"))) == 0 {
+				return nil
+			}
+			var field []byte
+			if field, data = splitField(piece); string(field) != "data" {
+				data = nil
+			}
+		}
+		midLine, overrun = more, overrun+len(piece)+1
+	}
+	return fmt.Errorf("an event does not end: %w", s.limits.TooLarge())
+}

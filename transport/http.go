@@ -1,0 +1,211 @@
+package transport
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/mcpvisor/mcpvisor/auth"
+	"github.com/mcpvisor/mcpvisor/internal/credential"
+	"github.com/mcpvisor/mcpvisor/internal/httplink"
+	"github.com/mcpvisor/mcpvisor/internal/wire"
+)
+
+// Mode is one of MCP's two transports over HTTP.
+type Mode string
+
+// The modes. Without one, a path that ends in /sse is tried as SSE first and any
+// other as Streamable HTTP, each falls back to the other, and the answer is remembered.
+const (
+	Streamable Mode = "streamable"
+	SSE        Mode = "sse"
+)
+
+// HTTP reaches a server at a URL. Nothing is ever sent to another origin,
+// whether a redirect or an SSE endpoint points there.
+type HTTP struct {
+	URL  string
+	Mode Mode
+	// AllowHTTP permits plain http to a host other than loopback.
+	AllowHTTP bool
+
+	// Headers holds literal headers.
+	Headers map[string]string
+	// HeadersFrom maps a header to the host's environment variable that it is read
+	// from, afresh at each connect. It overrides Headers.
+	HeadersFrom map[string]string
+	// Auth supplies bearer tokens, unless one of the above gives an Authorization header.
+	Auth auth.Provider
+
+	// Client is the host's own. Its Timeout is not used, since streams outlast
+	// any. The default pools connections, and takes proxies from the environment.
+	Client *http.Client
+	// CAFile names PEM certificates that the default client trusts beside the system's.
+	CAFile string
+}
+
+// String names the origin alone, since the rest may hold secrets.
+func (h HTTP) String() string {
+	if u, err := url.Parse(h.URL); err == nil && u.Host != "" {
+		return httplink.Origin(u)
+	}
+	return "an invalid URL"
+}
+
+// GoString is like String.
+func (h HTTP) GoString() string { return h.String() }
+
+// Dialer implements [Transport].
+func (h HTTP) Dialer(settings *wire.Settings) (wire.Dialer, error) {
+	d, err := h.dialer(settings)
+	if err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+type httpDialer struct {
+	remote *httplink.Remote
+	pool   *http.Transport // nil with the host's client
+}
+
+func (h HTTP) dialer(settings *wire.Settings) (*httpDialer, error) {
+	u, err := h.parseURL()
+	if err != nil {
+		return nil, err
+	}
+	if h.Mode != "" && h.Mode != Streamable && h.Mode != SSE {
+		return nil, fmt.Errorf("Mode is %q, not %q or %q", h.Mode, Streamable, SSE)
+	}
+	settings.Secrets.AddURL(h.URL)
+	h.Headers, h.HeadersFrom = maps.Clone(h.Headers), maps.Clone(h.HeadersFrom)
+	readHeaders := func() (http.Header, error) { return h.headers(settings.Secrets) }
+	headers, err := readHeaders()
+	if err != nil {
+		return nil, err
+	}
+
+	d := &httpDialer{}
+	client := h.Client
+	switch {
+	case client != nil && h.CAFile != "":
+		return nil, errors.New("CAFile is set, but a Client brings its own certificates")
+	case client == nil:
+		if d.pool, err = newPool(h.CAFile); err != nil {
+			return nil, err
+		}
+		client = &http.Client{Transport: d.pool}
+	}
+	d.remote = &httplink.Remote{
+		Settings: settings, URL: u, Client: httplink.Confine(client), Headers: readHeaders,
+		NoSSE: h.Mode == Streamable, NoStreamable: h.Mode == SSE,
+	}
+	if h.Auth != nil && headers["Authorization"] == nil {
+		d.remote.Tokens, err = h.Auth.Source(credential.Target{
+			URL: u, Client: client, AllowHTTP: h.AllowHTTP,
+			Secrets: settings.Secrets, Warden: settings.Warden, Log: settings.Log, Login: settings.Login.Set,
+		})
+		if err != nil {
+			return nil, fmt.Errorf("Auth: %w", err)
+		}
+	}
+	return d, nil
+}
+
+// parseURL never shows the URL in an error: its path or query may be a secret.
+func (h HTTP) parseURL() (*url.URL, error) {
+	u, err := url.Parse(strings.TrimSpace(h.URL))
+	switch {
+	case h.URL == "":
+		return nil, errors.New("URL is empty")
+	case err != nil:
+		return nil, errors.New("URL cannot be parsed")
+	case u.Scheme != "http" && u.Scheme != "https":
+		return nil, errors.New("URL does not begin with https:// or http://")
+	case u.Hostname() == "":
+		return nil, errors.New("URL has no host")
+	case u.Scheme == "http" && !h.AllowHTTP && !isLoopback(u.Hostname()):
+		return nil, errors.New("URL is plain http to a host other than loopback: use https, or set AllowHTTP")
+	}
+	return u, nil
+}
+
+func isLoopback(host string) bool {
+	addr, err := netip.ParseAddr(host)
+	return strings.EqualFold(host, "localhost") || (err == nil && addr.IsLoopback())
+}
+
+func newPool(caFile string) (*http.Transport, error) {
+	pool := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
+		TLSHandshakeTimeout: 10 * time.Second,
+		// With the standard two, most of a burst's connections are closed after one request.
+		MaxIdleConnsPerHost:    256,
+		IdleConnTimeout:        90 * time.Second,
+		MaxResponseHeaderBytes: 1 << 20,
+		ForceAttemptHTTP2:      true,
+		HTTP2:                  &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
+	}
+	if caFile == "" {
+		return pool, nil
+	}
+	pem, err := os.ReadFile(caFile)
+	if err != nil {
+		return nil, fmt.Errorf("CAFile: %w", err)
+	}
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		roots = x509.NewCertPool()
+	}
+	if !roots.AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("CAFile %q holds no PEM certificate", caFile)
+	}
+	pool.TLSClientConfig = &tls.Config{RootCAs: roots}
+	return pool, nil
+}
+
+func (d *httpDialer) Dial(ctx context.Context) (wire.Link, error) {
+	link, err := d.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return link, nil
+}
+
+func (d *httpDialer) dial(ctx context.Context) (*httplink.Link, error) {
+	d.dropConnections() // the last session's may lead nowhere
+	return d.remote.Dial(ctx)
+}
+
+func (d *httpDialer) dropConnections() {
+	if d.pool != nil {
+		d.pool.CloseIdleConnections()
+	}
+}
+
+func (d *httpDialer) Distrust() {}
+
+func (d *httpDialer) Reset() {
+	if d.remote.Tokens != nil {
+		d.remote.Tokens.Reset()
+	}
+}
+
+func (d *httpDialer) Close(context.Context) error {
+	if d.remote.Tokens != nil {
+		d.remote.Tokens.Close()
+	}
+	d.dropConnections()
+	return nil
+}
