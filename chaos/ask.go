@@ -3,6 +3,7 @@ package chaos
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/url"
 	"strconv"
 	"strings"
@@ -12,12 +13,33 @@ import (
 // maxQuestions bounds one step, whose questions are all held in memory.
 const maxQuestions = 1 << 20
 
+// A mode is a way to ask something of the client.
 type mode string
 
 const (
-	byForm mode = "form"
-	byURL  mode = "url"
+	byForm     mode = "form"
+	byURL      mode = "url"
+	bySampling mode = "sampling"
+	byRoots    mode = "roots"
 )
+
+func (m mode) method() string {
+	switch m {
+	case bySampling:
+		return "sampling/createMessage"
+	case byRoots:
+		return "roots/list"
+	}
+	return "elicitation/create"
+}
+
+// capability returns what a client must declare, in words and as JSON.
+func (m mode) capability() (string, object) {
+	if m == bySampling || m == byRoots {
+		return string(m), object{string(m): object{}}
+	}
+	return string(m) + " elicitation", object{"elicitation": object{string(m): object{}}}
+}
 
 var formSchema = encode(object{"type": "object", "properties": object{"answer": object{"type": "string"}}})
 
@@ -25,15 +47,29 @@ type answer struct{ action, text string }
 
 func (a answer) String() string { return strings.TrimSpace(a.action + " " + a.text) }
 
-func parseAnswer(result json.RawMessage) answer {
+func parseAnswer(m mode, result json.RawMessage) answer {
 	var r struct {
 		Action  string `json:"action"`
 		Content struct {
 			Answer json.RawMessage `json:"answer"`
+			Text   string          `json:"text"`
 		} `json:"content"`
+		Roots []struct {
+			URI string `json:"uri"`
+		} `json:"roots"`
 	}
 	if err := json.Unmarshal(result, &r); err != nil {
 		return answer{"error", err.Error()}
+	}
+	switch m {
+	case bySampling:
+		return answer{"sampled", r.Content.Text}
+	case byRoots:
+		var uris []string
+		for _, root := range r.Roots {
+			uris = append(uris, root.URI)
+		}
+		return answer{"roots", strings.Join(uris, " ")}
 	}
 	// A value of the wrong type is kept as it came, for the test to see.
 	text := string(r.Content.Answer)
@@ -44,6 +80,17 @@ func parseAnswer(result json.RawMessage) answer {
 func (c *call) askForm(s step) error { return c.askAndNote(byForm, s.n) }
 
 func (c *call) askURL(step) error { return c.askAndNote(byURL, 1) }
+
+func (c *call) sample(step) error { return c.askAndNote(bySampling, 1) }
+
+func (c *call) roots(step) error { return c.askAndNote(byRoots, 1) }
+
+func (c *call) capabilities(step) error {
+	declared := object{}
+	maps.Copy(declared, c.session.client(c.req).all)
+	c.Notes = append(c.Notes, "capabilities "+string(encode(declared)))
+	return nil
+}
 
 func (c *call) askForever(step) error {
 	for {
@@ -135,10 +182,11 @@ func (c *call) mayAsk(m mode) error {
 	if c.session.client(c.req).canAnswer(m) {
 		return nil
 	}
-	err := failure(codeInvalidRequest, "the client did not declare %s elicitation", m)
+	name, required := m.capability()
+	err := failure(codeInvalidRequest, "the client did not declare %s", name)
 	if c.req.modern {
 		err.Code = codeMissingCapability
-		err.Data = object{"requiredCapabilities": object{"elicitation": object{string(m): object{}}}}
+		err.Data = object{"requiredCapabilities": required}
 	}
 	return err
 }
@@ -155,7 +203,7 @@ func (c *call) askInRounds(m mode, n int) ([]answer, error) {
 		c.resuming = false
 		for i := range n {
 			if result, ok := c.req.params.InputResponses[key(i)]; ok {
-				answers = append(answers, parseAnswer(result))
+				answers = append(answers, parseAnswer(m, result))
 			}
 		}
 	}
@@ -169,7 +217,7 @@ func (c *call) askInRounds(m mode, n int) ([]answer, error) {
 
 	requests := object{}
 	for i := range n {
-		requests[key(i)] = object{"method": "elicitation/create", "params": c.question(m, i)}
+		requests[key(i)] = object{"method": m.method(), "params": c.question(m, i)}
 	}
 	result := object{"resultType": "input_required", "inputRequests": requests, "requestState": c.token()}
 	if err := c.answer(c.req.response(result).reader()); err != nil {
@@ -182,21 +230,30 @@ func (c *call) askInRounds(m mode, n int) ([]answer, error) {
 // comes, even if nobody waits for it any more.
 func (c *call) askInline(m mode) (json.RawMessage, <-chan answer, error) {
 	answered := make(chan answer, 1)
-	id := c.session.expect(func(a answer) {
+	id := c.session.expect(func(reply message) {
+		a := parseAnswer(m, reply.Result)
+		if reply.Error != nil {
+			a = answer{"error", reply.Error.Message}
+		}
 		c.recordAnswer(a)
 		answered <- a
 	})
 	question := c.question(m, 0)
 	c.Asked++
-	return id, answered, c.send(message{ID: id, Method: "elicitation/create", Params: encode(question)}.bytes())
+	return id, answered, c.send(message{ID: id, Method: m.method(), Params: encode(question)}.bytes())
 }
 
 // question records and returns the ith question after those already asked.
 func (c *call) question(m mode, i int) object {
 	text := fmt.Sprintf("%s: question %d", c.ID, c.Asked+i+1)
 	c.inc.record(Entry{Kind: Question, ID: c.ID, Detail: text})
-	if m == byForm {
+	switch m {
+	case byForm:
 		return object{"mode": m, "message": text, "requestedSchema": formSchema}
+	case bySampling:
+		return object{"messages": []object{userSays(text)}, "maxTokens": 100}
+	case byRoots:
+		return object{}
 	}
 	question := object{"mode": m, "message": text, "url": "https://chaos.invalid/" + url.PathEscape(c.ID)}
 	if !c.req.modern {
@@ -213,7 +270,7 @@ func (c *call) recordAnswer(a answer) {
 
 // expect returns the id for an inline question. Like most servers it counts
 // from 1, so its ids collide with the client's own.
-func (s *session) expect(deliver func(answer)) json.RawMessage {
+func (s *session) expect(deliver func(message)) json.RawMessage {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.asked++
@@ -227,11 +284,7 @@ func (s *session) answered(m message) {
 	deliver := s.questions[string(m.ID)]
 	delete(s.questions, string(m.ID))
 	s.mu.Unlock()
-	switch {
-	case deliver == nil:
-	case m.Error != nil:
-		deliver(answer{"error", m.Error.Message})
-	default:
-		deliver(parseAnswer(m.Result))
+	if deliver != nil {
+		deliver(m)
 	}
 }

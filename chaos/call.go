@@ -104,6 +104,9 @@ func (c *call) perform() error {
 	if name := c.req.params.Name; !c.inc.tools.offers(c.inc.script(), name) {
 		return failure(codeInvalidParams, "unknown tool %q", name)
 	}
+	if c.req.params.Name == NeedsTask {
+		return c.req.needsTask()
+	}
 	c.req.yield()
 	c.ctx, c.out = c.req.ctx, c.req.out
 	if c.ahead(func(s step) bool { return s.has(stubborn) }) {
@@ -160,7 +163,22 @@ func (c *call) text() string { return strings.Join(append([]string{"done " + c.I
 
 func textBlock(text string) object { return object{"type": "text", "text": text} }
 
-func (c *call) result() object { return object{"content": []object{textBlock(c.text())}} }
+func userSays(text string) object { return object{"role": "user", "content": textBlock(text)} }
+
+func (c *call) result() object {
+	if c.req.params.Name == Typed {
+		return c.resultWith(object{"id": c.ID})
+	}
+	return c.resultWith(nil)
+}
+
+func (c *call) resultWith(structured object) object {
+	result := object{"content": []object{textBlock(c.text())}}
+	if structured != nil {
+		result["structuredContent"] = structured
+	}
+	return result
+}
 
 func (c *call) send(data []byte) error { return c.session.send(c.ctx, c.out, data) }
 

@@ -65,6 +65,9 @@
 //	need-url              ! on the first attempt, fail with -32042 and one URL question
 //	withdraw D            ! ask, and after D cancel the question if it is open (legacy only)
 //	flood-questions N     ! ask N questions; in the legacy era, without waiting
+//	sample                  ask for sampling, and report "sampled TEXT"
+//	roots                   ask for the roots, and report "roots URI URI ..."
+//	capabilities            report "capabilities JSON", as the client declared them
 //
 //	error CODE            ! answer with a JSON-RPC error; no implied run
 //	is-error              ! answer with an isError result; no implied run
@@ -77,6 +80,9 @@
 //	undecodable           ! answer with valid JSON whose content is a number
 //	unknown-block         ! answer with an unknown content block between two texts
 //	task                  ! answer with a task that nobody asked for
+//	structured              answer with structured content that fits the tool typed
+//	misfit                ! answer with structured content that does not
+//	unstructured          ! answer with none, even from that tool
 //
 //	stdout TEXT           ! write a line of text to stdout
 //	json-log              ! write a JSON log line to stdout, with the request's "id"
@@ -92,6 +98,24 @@
 //	list-changed [N]        send list_changed; in the modern era, to the listen
 //	                        streams that asked for it
 //	end-listen            ! end every subscriptions/listen stream
+//	add-prompt NAME         offer a prompt until the incarnation ends, and send list_changed
+//	add-resource URI        offer a resource, likewise
+//	update URI              send resources/updated to those subscribed to the URI
+//	log LEVEL [TEXT]        log TEXT, or else the call's id, if the client's level allows
+//
+// # Prompts, resources and logging
+//
+// None of these is declared or served until the [Script] says so.
+//
+//	Prompts      greet, which needs the argument "name" and says "hello NAME";
+//	             plain and spare, which say "prompt plain" and "prompt spare"
+//	Resources    chaos://a and chaos://b, which read as "text of URI";
+//	             chaos://blob, which is the bytes 0, 1, 2
+//	Templates    chaos://items/{id} and chaos://users/{id}, which read as text too
+//	Completions  those of alice, alina and bob that begin with the value, for any argument
+//
+// A legacy client gets every log message until it sets a level. A modern one
+// gets none unless the call's _meta has a level.
 //
 // # HTTP
 //
@@ -131,7 +155,8 @@
 // A question's message begins with its call's id and a colon. A form has one
 // optional string field, "answer". Each answer adds a line such as
 // "accept blue" or "decline" to the result. A client that did not declare the
-// mode of elicitation gets an error instead of a question.
+// mode of elicitation gets an error instead of a question. Requests for
+// sampling and roots are questions too, in the ledger and in what follows.
 //
 // In the modern era a question is an input_required result, and any
 // incarnation can continue the call without repeating earlier steps. In the

@@ -43,21 +43,31 @@ func (f *front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 	defer context.AfterFunc(r.Context(), cancel)()
 
-	// Only a deadline frees a handler from a client that neither sends nor reads.
-	control, interrupted := http.NewResponseController(w), make(chan struct{})
-	spare := context.AfterFunc(f.inc.ctx, func() {
-		defer close(interrupted)
-		_ = control.SetReadDeadline(time.Unix(1, 0))
-		_ = control.SetWriteDeadline(time.Unix(1, 0))
-	})
-
+	control := http.NewResponseController(w)
+	died := f.interrupt(control.SetWriteDeadline)
 	err := f.serve(&response{ctx: ctx, w: w}, r)
-	if !spare() {
-		<-interrupted
-		err = errCut
-	}
-	if err != nil && !errors.Is(err, errEnd) {
+	switch dead := died(); {
+	case errors.Is(err, errEnd):
+		// The client may already have sent its next request on this connection.
+		_ = control.SetWriteDeadline(time.Time{})
+	case dead || err != nil:
 		panic(http.ErrAbortHandler)
+	}
+}
+
+// interrupt lets a deadline pass when the incarnation dies, which alone frees a
+// handler from a stalled client. Calling died ends the arrangement.
+func (f *front) interrupt(setDeadline func(time.Time) error) (died func() bool) {
+	done := make(chan struct{})
+	spare := context.AfterFunc(f.inc.ctx, func() {
+		defer close(done)
+		_ = setDeadline(time.Unix(1, 0))
+	})
+	return func() bool {
+		if !spare() {
+			<-done
+		}
+		return f.inc.ctx.Err() != nil
 	}
 }
 
@@ -66,9 +76,10 @@ func (f *front) serve(w *response, r *http.Request) error {
 	if err := f.inc.deaf.pass(w.ctx); err != nil {
 		return err
 	}
+	died := f.interrupt(http.NewResponseController(w.w).SetReadDeadline)
 	body, err := io.ReadAll(io.LimitReader(r.Body, maxLine))
-	if err != nil {
-		return err
+	if died() || err != nil {
+		return errCut
 	}
 	a := &arrival{Request: r, script: f.inc.script(), body: body}
 	a.message, a.malformed = decode(body)

@@ -53,13 +53,12 @@ func overHTTP(t *testing.T, f func(t *testing.T, era chaos.Era, path string)) {
 func TestHTTPCarriesCallsQuestionsAndChanges(t *testing.T) {
 	for _, plain := range []bool{false, true} {
 		overHTTP(t, func(t *testing.T, era chaos.Era, path string) {
-			s, opts, changed := serve(t, chaos.Script{Era: era, PlainJSON: plain}), echoing(), make(chan struct{}, 1)
+			s, opts, changed := serve(t, chaos.Script{Era: era, PlainJSON: plain}), echoing(), make(chan struct{}, maxAnnouncements)
 			opts.ToolListChangedHandler = func(context.Context, *mcp.ToolListChangedRequest) { changed <- struct{}{} }
 			session := s.connect(t, path, opts)
 			equal(t, "modern", session.InitializeResult().ProtocolVersion == "2026-07-28", era == chaos.Modern)
 			equal(t, "text", text(t, session, act("c1", "ask")), "done c1\naccept c1: question 1")
-			text(t, s.connect(t, path, nil), act("c2", "add-tool new"))
-			<-changed
+			announced(t, s.connect(t, path, nil), "add-tool new", changed)
 			equal(t, "tools", toolNames(t, session), []string{"act", "read", "put", "new"})
 			equal(t, "error", refusal(t, session, act("c3", "error -32601")).Code, -32601)
 			equal(t, "cancellations", s.Ledger().Count(chaos.Entry{Kind: chaos.Cancel}), 0)

@@ -37,6 +37,7 @@ type incarnation struct {
 
 	frozen, deaf gate
 	tools        toolChanges
+	added        table[addition, addition]
 	sessions     table[*session, *session]
 	requested    atomic.Bool // a request has arrived
 	greeted      atomic.Bool // a handshake has completed

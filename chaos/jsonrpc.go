@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -13,6 +14,7 @@ const (
 	codeUnknownMethod      = -32601
 	codeInvalidParams      = -32602
 	codeInternal           = -32603
+	codeNoResource         = -32002
 	codeNoSession          = -32000
 	codeHeaderMismatch     = -32020
 	codeMissingCapability  = -32021
@@ -84,6 +86,7 @@ type params struct {
 	Meta struct {
 		Version       string          `json:"io.modelcontextprotocol/protocolVersion"`
 		Capabilities  *capabilities   `json:"io.modelcontextprotocol/clientCapabilities"`
+		LogLevel      string          `json:"io.modelcontextprotocol/logLevel"`
 		ProgressToken json.RawMessage `json:"progressToken"`
 	} `json:"_meta"`
 
@@ -91,13 +94,21 @@ type params struct {
 	ProtocolVersion string       `json:"protocolVersion"`
 	Capabilities    capabilities `json:"capabilities"`
 
-	// tools/list
+	// listings
 	Cursor string `json:"cursor"`
 
-	// resources/read
+	// resources/read, subscribe and unsubscribe
 	URI string `json:"uri"`
 
-	// tools/call
+	// logging/setLevel
+	Level string `json:"level"`
+
+	// completion/complete
+	Argument struct {
+		Value string `json:"value"`
+	} `json:"argument"`
+
+	// tools/call and prompts/get
 	Name      string `json:"name"`
 	Arguments struct {
 		ID string   `json:"id"`
@@ -107,9 +118,7 @@ type params struct {
 	InputResponses map[string]json.RawMessage `json:"inputResponses"`
 
 	// subscriptions/listen
-	Notifications struct {
-		ToolsListChanged bool `json:"toolsListChanged"`
-	} `json:"notifications"`
+	Notifications filter `json:"notifications"`
 
 	// notifications/cancelled
 	RequestID json.RawMessage `json:"requestId"`
@@ -122,10 +131,23 @@ type capabilities struct {
 		Form *struct{} `json:"form"`
 		URL  *struct{} `json:"url"`
 	} `json:"elicitation"`
+	Sampling *struct{} `json:"sampling"`
+	Roots    *struct{} `json:"roots"`
+
+	all object // as they were declared
+}
+
+func (c *capabilities) UnmarshalJSON(data []byte) error {
+	type fields capabilities
+	return cmp.Or(json.Unmarshal(data, (*fields)(c)), json.Unmarshal(data, &c.all))
 }
 
 func (c capabilities) canAnswer(m mode) bool {
 	switch e := c.Elicitation; {
+	case m == bySampling:
+		return c.Sampling != nil
+	case m == byRoots:
+		return c.Roots != nil
 	case e == nil:
 		return false
 	case m == byURL:

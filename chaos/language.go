@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -50,7 +51,8 @@ type step struct {
 	n      int // N or CODE; 1 if left out
 	status int
 	d      time.Duration
-	text   string // NAME, TEXT or a keyword
+	text   string // NAME, URI, TEXT or a keyword
+	level  string
 }
 
 func (s step) has(t trait) bool { return s.traits&t != 0 }
@@ -115,6 +117,9 @@ func (s *step) set(operand, word string) bool {
 	case "D":
 		s.d, err = time.ParseDuration(word)
 		return err == nil && s.d >= 0
+	case "LEVEL":
+		s.level = word
+		return slices.Contains(levels, word)
 	case "first|last":
 		s.text = word
 		return word == "first" || word == "last"

@@ -19,10 +19,15 @@ const (
 	Request  Kind = "request"  // Method; for a call, ID, and Detail if it continues a round of questions
 	Run      Kind = "run"      // a side effect ran; ID
 	Question Kind = "question" // ID; Detail: its message
-	Answer   Kind = "answer"   // ID, Action; Detail: the form's field, or the error's message
+	Answer   Kind = "answer"   // ID, Action; Detail: the form's field, the sample, the roots, or the error's message
 	Cancel   Kind = "cancel"   // Method and ID, if the request was still open; Detail: the reason
 	Fault    Kind = "fault"    // Detail: the fault's name; ID, if a step caused it
 	Child    Kind = "child"    // ID, ChildPID
+
+	Subscribe    Kind = "subscribe"     // a subscription is in force; Method; Detail: the URI
+	Unsubscribe  Kind = "unsubscribe"   // the client ended it, or its listen stream ended; likewise
+	LogLevel     Kind = "log-level"     // a level arrived, honoured or not; Method, ID; Detail: the level
+	RootsChanged Kind = "roots-changed" // the client said that its roots changed
 
 	Listening   Kind = "listening" // a process accepts connections; Detail: its address
 	HTTPRequest Kind = "http"      // Method: "POST" and so on; Detail: the path; Headers; RPC and ID, from the body
@@ -40,7 +45,7 @@ type Entry struct {
 	PID         int       `json:"pid"`         // zero in memory
 	Method      string    `json:"method,omitempty"`
 	ID          string    `json:"id,omitempty"`     // the call's id argument
-	Action      string    `json:"action,omitempty"` // "accept", "decline", "cancel" or "error"
+	Action      string    `json:"action,omitempty"` // "accept", "decline", "cancel", "sampled", "roots" or "error"
 	Detail      string    `json:"detail,omitempty"`
 	ChildPID    int       `json:"childPid,omitempty"`
 

@@ -3,21 +3,85 @@ package chaos
 import (
 	"context"
 	"maps"
+	"slices"
 )
 
-const toolsChanged = "notifications/tools/list_changed"
+const (
+	toolsChanged     = "notifications/tools/list_changed"
+	promptsChanged   = "notifications/prompts/list_changed"
+	resourcesChanged = "notifications/resources/list_changed"
+	resourceUpdated  = "notifications/resources/updated"
+)
 
-func (s *session) listen(r *request) error {
-	honoured := object{}
-	if r.params.Notifications.ToolsListChanged {
-		honoured["toolsListChanged"] = true
+// A change is news for the clients that asked for it.
+type change struct {
+	method string
+	uri    string // for resourceUpdated
+}
+
+func (c change) notification(params object) []byte {
+	if c.uri != "" {
+		params["uri"] = c.uri
 	}
+	return notification(c.method, params)
+}
+
+// A filter says which changes a listen stream carries.
+type filter struct {
+	Tools     bool     `json:"toolsListChanged,omitempty"`
+	Prompts   bool     `json:"promptsListChanged,omitempty"`
+	Resources bool     `json:"resourcesListChanged,omitempty"`
+	URIs      []string `json:"resourceSubscriptions,omitempty"`
+}
+
+func (f filter) admits(c change) bool {
+	switch c.method {
+	case toolsChanged:
+		return f.Tools
+	case promptsChanged:
+		return f.Prompts
+	case resourcesChanged:
+		return f.Resources
+	}
+	return slices.Contains(f.URIs, c.uri)
+}
+
+func (s Script) subscribable() bool { return s.Resources && s.Subscriptions }
+
+// watch begins or ends a legacy subscription.
+func (s *session) watch(r *request, kind Kind) error {
+	s.mu.Lock()
+	if kind == Subscribe {
+		s.watched[r.params.URI] = true
+	} else {
+		delete(s.watched, r.params.URI)
+	}
+	s.mu.Unlock()
+	s.inc.record(Entry{Kind: kind, Method: r.method, Detail: r.params.URI})
+	return s.reply(r, object{})
+}
+
+func (s *session) listen(r *request, script Script) error {
+	honoured := &r.params.Notifications
+	honoured.Prompts = honoured.Prompts && script.Prompts
+	honoured.Resources = honoured.Resources && script.Resources
+	if !script.subscribable() {
+		honoured.URIs = nil
+	}
+	note := func(kind Kind) {
+		for _, uri := range honoured.URIs {
+			s.inc.record(Entry{Kind: kind, Method: r.method, Detail: uri})
+		}
+	}
+
 	// The stream is known before the client can learn of it, or a change made
 	// over another connection could be missed.
 	acknowledged := make(chan struct{})
 	s.mu.Lock()
 	s.listens[r] = acknowledged
 	s.mu.Unlock()
+	note(Subscribe)
+	defer note(Unsubscribe)
 	ack := notification("notifications/subscriptions/acknowledged", object{"_meta": r.subscription(), "notifications": honoured})
 	if err := s.send(r.ctx, r.out, ack); err != nil {
 		return err
@@ -32,18 +96,18 @@ func (r *request) subscription() object {
 
 // announce sends one notification to everyone who is owed it. A stream that
 // has just ended is no concern of the caller's.
-func (inc *incarnation) announce(ctx context.Context, method string) error {
+func (inc *incarnation) announce(ctx context.Context, c change) error {
 	for _, s := range inc.sessions.values() {
 		s.mu.Lock()
-		listens, legacy := maps.Clone(s.listens), s.legacy != nil
+		listens, legacy := maps.Clone(s.listens), s.legacy != nil && (c.uri == "" || s.watched[c.uri])
 		s.mu.Unlock()
 		for r, acknowledged := range listens {
-			if r.params.Notifications.ToolsListChanged && wait(r.ctx, acknowledged) == nil {
-				_ = s.send(r.ctx, r.out, notification(method, object{"_meta": r.subscription()}))
+			if r.params.Notifications.admits(c) && wait(r.ctx, acknowledged) == nil {
+				_ = s.send(r.ctx, r.out, c.notification(object{"_meta": r.subscription()}))
 			}
 		}
 		if legacy {
-			_ = s.send(ctx, s.out, notification(method, object{}))
+			_ = s.send(ctx, s.out, c.notification(object{}))
 		}
 	}
 	return ctx.Err()

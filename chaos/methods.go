@@ -7,9 +7,8 @@ import (
 const modernVersion = "2026-07-28"
 
 var (
-	legacyVersions     = []string{"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"}
-	serverInfo         = object{"name": "chaos", "version": "1"}
-	serverCapabilities = object{"tools": object{"listChanged": true}}
+	legacyVersions = []string{"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"}
+	serverInfo     = object{"name": "chaos", "version": "1"}
 )
 
 func (s *session) serve(r *request) error {
@@ -41,19 +40,45 @@ func (s *session) serve(r *request) error {
 	if err := s.admit(r); err != nil {
 		return err
 	}
-	switch {
-	case r.method == "tools/call":
+	if err := s.noteLevel(r, script); err != nil {
+		return err
+	}
+	return s.dispatch(r, script)
+}
+
+// dispatch knows only the methods of the request's era that the script declares.
+func (s *session) dispatch(r *request, script Script) error {
+	switch m := r.method; {
+	case m == "tools/call":
 		return r.call.perform()
-	case r.method == "tools/list":
-		return s.listTools(r, script)
-	case r.method == "initialize":
-		return s.initialize(r)
-	case r.method == "ping" && !r.modern:
+	case m == "tools/list":
+		return s.list(r, script, "tools", s.inc.tools.names(script), script.describeTool)
+	case m == "initialize":
+		return s.initialize(r, script)
+	case m == "ping" && !r.modern:
 		return s.reply(r, object{})
-	case discover && r.modern:
-		return s.discover(r)
-	case r.method == "subscriptions/listen" && r.modern:
-		return s.listen(r)
+	case m == "server/discover" && r.modern:
+		return s.discover(r, script)
+	case m == "subscriptions/listen" && r.modern:
+		return s.listen(r, script)
+	case m == "prompts/list" && script.Prompts:
+		return s.list(r, script, "prompts", s.inc.prompts(), describePrompt)
+	case m == "prompts/get" && script.Prompts:
+		return s.getPrompt(r)
+	case m == "resources/list" && script.Resources:
+		return s.list(r, script, "resources", s.inc.resources(), describeResource)
+	case m == "resources/templates/list" && script.Resources:
+		return s.list(r, script, "resourceTemplates", templates, describeTemplate)
+	case m == "resources/read" && script.Resources:
+		return s.readResource(r, script)
+	case m == "resources/subscribe" && script.subscribable() && !r.modern:
+		return s.watch(r, Subscribe)
+	case m == "resources/unsubscribe" && script.subscribable() && !r.modern:
+		return s.watch(r, Unsubscribe)
+	case m == "completion/complete" && script.Completions:
+		return s.complete(r)
+	case m == "logging/setLevel" && script.Logging != NoLogging && !r.modern:
+		return s.setLevel(r, script)
 	}
 	return failure(codeUnknownMethod, "no method %q", r.method)
 }
@@ -103,7 +128,7 @@ func (s *session) unsupported(version string) error {
 	return err
 }
 
-func (s *session) initialize(r *request) error {
+func (s *session) initialize(r *request, script Script) error {
 	version := r.params.ProtocolVersion
 	if !slices.Contains(legacyVersions, version) {
 		version = legacyVersions[0]
@@ -111,15 +136,37 @@ func (s *session) initialize(r *request) error {
 	s.mu.Lock()
 	s.legacy = &r.params.Capabilities
 	s.mu.Unlock()
-	return s.reply(r, object{"protocolVersion": version, "capabilities": serverCapabilities, "serverInfo": serverInfo})
+	return s.reply(r, script.introduce(r, object{"protocolVersion": version, "serverInfo": serverInfo}))
 }
 
-func (s *session) discover(r *request) error {
+func (s *session) discover(r *request, script Script) error {
 	defer s.inc.greet()
-	return s.reply(r, object{
-		"supportedVersions": s.versions(),
-		"capabilities":      serverCapabilities,
-		"ttlMs":             0,
-		"cacheScope":        "public",
-	})
+	return s.reply(r, script.introduce(r, object{"supportedVersions": s.versions(), "ttlMs": 0, "cacheScope": script.cacheScope()}))
+}
+
+// introduce adds the server's capabilities and instructions to a handshake.
+func (s Script) introduce(r *request, result object) object {
+	declared := object{"tools": object{"listChanged": true}}
+	if s.Prompts {
+		declared["prompts"] = object{"listChanged": true}
+	}
+	if s.Resources {
+		declared["resources"] = object{"listChanged": true, "subscribe": s.Subscriptions}
+	}
+	if s.Completions {
+		declared["completions"] = object{}
+	}
+	if s.Logging != NoLogging {
+		declared["logging"] = object{}
+	}
+	if s.TaskTool && r.modern {
+		declared["extensions"] = object{tasksExtension: object{}}
+	} else if s.TaskTool {
+		declared["tasks"] = object{"requests": object{"tools": object{"call": object{}}}}
+	}
+	result["capabilities"] = declared
+	if s.Instructions != "" {
+		result["instructions"] = s.Instructions
+	}
+	return result
 }

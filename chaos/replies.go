@@ -35,6 +35,12 @@ func (c *call) stringID(step) error {
 
 func (c *call) undecodable(step) error { return c.succeed(object{"content": 7}) }
 
+func (c *call) structured(step) error { return c.succeed(c.resultWith(object{"id": c.ID})) }
+
+func (c *call) misfit(step) error { return c.succeed(c.resultWith(object{"id": 7})) }
+
+func (c *call) unstructured(step) error { return c.succeed(c.resultWith(nil)) }
+
 func (c *call) unknownBlock(step) error {
 	unknown := object{"type": "hologram", "frames": 3}
 	return c.succeed(object{"content": []object{textBlock(c.text()), unknown, textBlock("after " + c.ID)}})
@@ -85,7 +91,7 @@ func (c *call) truncate(step) error {
 func (c *call) nest(s step) error {
 	// The message, the result and the structured content are three levels.
 	depth := max(s.n-3, 1)
-	whole := string(c.req.response(c.result()).bytes())
+	whole := string(c.req.response(c.resultWith(nil)).bytes())
 	return c.succeedWith(io.MultiReader(
 		strings.NewReader(strings.TrimSuffix(whole, "}}")+`,"structuredContent":{"nest":`),
 		repeat("[", depth), repeat("]", depth),

@@ -12,10 +12,31 @@ type Script struct {
 	Era Era
 	// ExtraTools adds tools like [Act], named extra-0, extra-1 and so on.
 	ExtraTools int
-	// PageSize is the number of tools on a page. Zero means a single page.
+	// PageSize is the number of items on a page of any listing. Zero means a single page.
 	PageSize int
-	// TTL is sent as ttlMs with modern listings.
+	// TTL is sent as ttlMs with modern listings and resources.
 	TTL time.Duration
+	// PrivateCache sends the cacheScope "private" with them, not "public".
+	PrivateCache bool
+
+	// Instructions are sent in the handshake.
+	Instructions string
+	// Description replaces the description of [Act], and sends no list_changed.
+	Description string
+	// TaskTool adds the tool [NeedsTask], and declares tasks.
+	TaskTool bool
+	// TypedTool adds the tool [Typed].
+	TypedTool bool
+	// Prompts declares and serves prompts.
+	Prompts bool
+	// Resources declares and serves resources and their templates.
+	Resources bool
+	// Subscriptions lets a client subscribe to any URI, if Resources is set.
+	Subscriptions bool
+	// Completions declares and serves completion/complete.
+	Completions bool
+	// Logging says whether logging is declared, and whether it works.
+	Logging Logging
 
 	// Banner is a line written to stdout at the start (banner).
 	Banner string
@@ -50,8 +71,11 @@ type Script struct {
 	// IgnoreSIGTERM keeps a process alive after SIGTERM (ignore-sigterm).
 	IgnoreSIGTERM bool
 
-	// Listing is how tools/list goes wrong, if at all (its value).
+	// Listing is how one listing goes wrong, if at all (its value).
 	Listing Listing
+	// ListingOf is that listing's method, such as "prompts/list". Empty means
+	// "tools/list".
+	ListingOf string
 	// MalformedTool lists, second, a tool named "malformed" whose description
 	// and schema have the wrong types (malformed-tool).
 	MalformedTool bool
@@ -93,7 +117,10 @@ type Script struct {
 // healed returns the script without its faults.
 func (s Script) healed() Script {
 	return Script{
-		Era: s.Era, ExtraTools: s.ExtraTools, PageSize: s.PageSize, TTL: s.TTL,
+		Era: s.Era, ExtraTools: s.ExtraTools, PageSize: s.PageSize, TTL: s.TTL, PrivateCache: s.PrivateCache,
+		Instructions: s.Instructions, Description: s.Description, TaskTool: s.TaskTool, TypedTool: s.TypedTool,
+		Prompts: s.Prompts, Resources: s.Resources, Subscriptions: s.Subscriptions,
+		Completions: s.Completions, Logging: s.Logging,
 		Transport: s.Transport, PlainJSON: s.PlainJSON, HeaderTools: s.HeaderTools,
 		Token: s.Token, Challenge: s.Challenge, UnknownSession: s.UnknownSession,
 	}
@@ -122,13 +149,25 @@ const (
 	Modern   Era = "modern" // 2026-07-28
 )
 
-// A Listing is a way for tools/list to go wrong. The zero value is none.
+// Logging says what a server does with a log level.
+type Logging string
+
+// The choices of logging.
+const (
+	NoLogging   Logging = ""         // not declared
+	WithLogging Logging = "declared" // declared and honoured
+	// RefusedLogging is declared, but logging/setLevel fails with -32603, and
+	// the level of a modern request is ignored (refuse-log-level).
+	RefusedLogging Logging = "refused"
+)
+
+// A Listing is a way for a listing to go wrong. The zero value is none.
 type Listing string
 
 // The faults of a listing.
 const (
 	ListCycle   Listing = "list-cycle"   // the last page leads back to the first
-	ListEndless Listing = "list-endless" // there is always another page of new tools
+	ListEndless Listing = "list-endless" // there is always another page of new items
 	ListError   Listing = "list-error"   // error -32603
 	ListHang    Listing = "list-hang"    // no answer
 )

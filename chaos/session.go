@@ -38,7 +38,9 @@ type session struct {
 	load      int                        // requests with a goroutine
 	last      <-chan struct{}            // closed when the newest request has yielded
 	listens   map[*request]chan struct{} // subscriptions/listen streams; closed once acknowledged
-	questions map[string]func(answer)    // unanswered inline questions, by JSON-RPC id
+	questions map[string]func(message)   // unanswered inline questions, by JSON-RPC id
+	watched   map[string]bool            // legacy subscriptions, by URI
+	level     string                     // from logging/setLevel
 	asked     int
 }
 
@@ -47,7 +49,8 @@ type request struct {
 	id     json.RawMessage
 	method string
 	params params
-	call   *call // for tools/call
+	raw    json.RawMessage // the params as they came
+	call   *call           // for tools/call
 	modern bool
 	first  bool // of its incarnation
 
@@ -67,7 +70,8 @@ func newSession(inc *incarnation, out outlet, era Era) *session {
 		era:       era,
 		open:      map[string]*request{},
 		listens:   map[*request]chan struct{}{},
-		questions: map[string]func(answer){},
+		questions: map[string]func(message){},
+		watched:   map[string]bool{},
 	}
 	s.ctx, s.cancel = context.WithCancel(inc.ctx)
 	inc.sessions.put(s, s)
@@ -104,6 +108,8 @@ func (s *session) notified(m message) {
 	switch m.Method {
 	case "notifications/initialized":
 		s.inc.greet()
+	case "notifications/roots/list_changed":
+		s.inc.record(Entry{Kind: RootsChanged})
 	case "notifications/cancelled":
 		s.mu.Lock()
 		r := s.open[string(p.RequestID)]
@@ -118,7 +124,7 @@ func (s *session) notified(m message) {
 }
 
 func (s *session) requested(m message, out outlet) *request {
-	r := &request{id: m.ID, method: m.Method, out: out, first: !s.inc.requested.Swap(true)}
+	r := &request{id: m.ID, method: m.Method, raw: m.Params, out: out, first: !s.inc.requested.Swap(true)}
 	var refusal error
 	if m.Params != nil {
 		if err := json.Unmarshal(m.Params, &r.params); err != nil {

@@ -36,6 +36,9 @@ var verbs = map[string]verb{
 	"need-url":        {"", faulty, (*call).needURL},
 	"withdraw":        {"D", legacyOnly, (*call).withdraw},
 	"flood-questions": {"N", faulty | asks, (*call).floodQuestions},
+	"sample":          {"", asks, (*call).sample},
+	"roots":           {"", asks, (*call).roots},
+	"capabilities":    {"", 0, (*call).capabilities},
 
 	"error":         {"CODE", faulty | replies, (*call).rpcError},
 	"is-error":      {"", faulty | replies, (*call).isError},
@@ -48,6 +51,9 @@ var verbs = map[string]verb{
 	"undecodable":   {"", faulty | replies, (*call).undecodable},
 	"unknown-block": {"", faulty | replies, (*call).unknownBlock},
 	"task":          {"", faulty | replies, (*call).task},
+	"structured":    {"", replies, (*call).structured},
+	"misfit":        {"", faulty | replies, (*call).misfit},
+	"unstructured":  {"", faulty | replies, (*call).unstructured},
 
 	"stdout":       {"TEXT", faulty, (*call).stdout},
 	"json-log":     {"", faulty, (*call).jsonLog},
@@ -61,6 +67,10 @@ var verbs = map[string]verb{
 	"remove-tool":  {"NAME [N]", 0, (*call).removeTool},
 	"list-changed": {"[N]", 0, (*call).listChanged},
 	"end-listen":   {"", faulty, (*call).endListen},
+	"add-prompt":   {"NAME", 0, (*call).addPrompt},
+	"add-resource": {"URI", 0, (*call).addResource},
+	"update":       {"URI", 0, (*call).update},
+	"log":          {"LEVEL [TEXT]", 0, (*call).log},
 
 	"status":          {"STATUS [TEXT]", faulty | httpOnly, (*call).status},
 	"status-error":    {"STATUS CODE", faulty | httpOnly, (*call).statusError},
@@ -241,7 +251,7 @@ func (c *call) removeTool(s step) error {
 
 func (c *call) listChanged(s step) error {
 	for range s.n {
-		if err := c.inc.announce(c.ctx, toolsChanged); err != nil {
+		if err := c.inc.announce(c.ctx, change{method: toolsChanged}); err != nil {
 			return err
 		}
 	}

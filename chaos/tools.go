@@ -25,7 +25,20 @@ const (
 	BadMirror = "bad-mirror"
 )
 
-const extraPrefix = "extra-"
+// The tools that [Script.TaskTool] and [Script.TypedTool] add.
+const (
+	// NeedsTask has the taskSupport "required". Every call of it is refused, as
+	// one made without a task would be.
+	NeedsTask = "needs-task"
+	// Typed has an outputSchema that requires a string, "id". Its results carry
+	// the call's id there.
+	Typed = "typed"
+)
+
+const (
+	extraPrefix    = "extra-"
+	tasksExtension = "io.modelcontextprotocol/tasks"
+)
 
 var inputSchema = schemaWith(object{})
 
@@ -41,6 +54,12 @@ func (s Script) namedTools() []string {
 	names := []string{Act, Read, Put}
 	if s.HeaderTools {
 		names = append(names, Mirror, BadMirror)
+	}
+	if s.TaskTool {
+		names = append(names, NeedsTask)
+	}
+	if s.TypedTool {
+		names = append(names, Typed)
 	}
 	return names
 }
@@ -90,9 +109,17 @@ func (s Script) offers(tool string) bool {
 	return slices.Contains(s.namedTools(), tool)
 }
 
-func describe(name string) object {
+func (s Script) describeTool(name string) object {
 	tool := object{"name": name, "description": "Performs the steps in its arguments.", "inputSchema": inputSchema}
 	switch name {
+	case Act:
+		if s.Description != "" {
+			tool["description"] = s.Description
+		}
+	case NeedsTask:
+		tool["execution"] = object{"taskSupport": "required"}
+	case Typed:
+		tool["outputSchema"] = object{"type": "object", "properties": object{"id": object{"type": "string"}}, "required": []string{"id"}}
 	case Read:
 		tool["annotations"] = object{"readOnlyHint": true}
 	case Put:
@@ -109,53 +136,12 @@ func describe(name string) object {
 	return tool
 }
 
-// listTools serves one page. A cursor is the position of the page's first tool.
-func (s *session) listTools(r *request, script Script) error {
-	if script.Listing != "" {
-		s.inc.fault(string(script.Listing))
-	}
-	switch script.Listing {
-	case ListError:
-		return failure(codeInternal, "listing fails on purpose")
-	case ListHang:
-		return r.ignore()
-	}
-
-	from := 0
-	if cursor := r.params.Cursor; cursor != "" {
-		n, err := strconv.ParseUint(cursor, 10, 30)
-		if err != nil {
-			return failure(codeInvalidParams, "invalid cursor %q", cursor)
-		}
-		from = int(n)
-	}
-	names := s.inc.tools.names(script)
-	size := script.PageSize
-	if size <= 0 {
-		size = max(len(names), 1)
-	}
-
-	tools, next := []object{}, from
-	for ; len(tools) < size && next < len(names); next++ {
-		tools = append(tools, describe(names[next]))
-	}
-	for ; len(tools) < size && script.Listing == ListEndless; next++ {
-		tools = append(tools, describe("endless-"+strconv.Itoa(next)))
-	}
-	if script.MalformedTool && from == 0 {
-		s.inc.fault("malformed-tool")
-		tools = slices.Insert(tools, min(1, len(tools)), object{"name": "malformed", "description": 7, "inputSchema": "none"})
-	}
-
-	result := object{"tools": tools}
-	switch {
-	case next < len(names) || script.Listing == ListEndless:
-		result["nextCursor"] = strconv.Itoa(next)
-	case script.Listing == ListCycle:
-		result["nextCursor"] = "0"
-	}
+// needsTask is each era's refusal of a call that had to be a task.
+func (r *request) needsTask() error {
+	err := failure(codeUnknownMethod, "tool %q runs only as a task", NeedsTask)
 	if r.modern {
-		result["ttlMs"], result["cacheScope"] = max(script.TTL.Milliseconds(), 0), "public"
+		err.Code = codeMissingCapability
+		err.Data = object{"requiredCapabilities": object{"extensions": object{tasksExtension: object{}}}}
 	}
-	return s.reply(r, result)
+	return err
 }
