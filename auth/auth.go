@@ -1,7 +1,25 @@
-// Package auth gets bearer tokens for remote servers.
+// Package auth gets bearer tokens for remote servers. It has the two simple
+// providers, [TokenSource] and [Command], and the [Store] in which package oauth
+// keeps its tokens.
+//
+// # Concurrency
+//
+// Each server has its own token. One renewal runs at a time, on a goroutine that
+// ends when the server is removed, and requests wait for it only if the token
+// that is held has expired or been rejected.
 package auth
 
-import "github.com/mcpvisor/mcpvisor/internal/credential"
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/oauth2"
+
+	"github.com/mcpvisor/mcpvisor/internal/bearer"
+	"github.com/mcpvisor/mcpvisor/internal/credential"
+	"github.com/mcpvisor/mcpvisor/messages"
+)
 
 // A Provider describes a way to get a server's tokens. It holds no state, so one
 // value can serve many servers.
@@ -10,3 +28,54 @@ type Provider interface {
 	// description, does no I/O and returns at once.
 	Source(credential.Target) (credential.Source, error)
 }
+
+// TokenSource returns a provider that takes its tokens from tokens, which is asked
+// again shortly before one expires, and when the server rejects one. Its error may
+// wrap [messages.ErrNeedsLogin], to say that there is no outage.
+func TokenSource(tokens oauth2.TokenSource) Provider { return &hostTokens{tokens} }
+
+type hostTokens struct{ tokens oauth2.TokenSource }
+
+func (*hostTokens) String() string     { return "token source" }
+func (h *hostTokens) GoString() string { return h.String() }
+
+func (h *hostTokens) Source(target credential.Target) (credential.Source, error) {
+	if h.tokens == nil {
+		return nil, errors.New("the token source is nil")
+	}
+	gate := bearer.NewGate()
+	return newSource(target, func(ctx context.Context) (bearer.Token, error) {
+		token, err := bearer.Through(ctx, gate, h.tokens.Token)
+		if err != nil {
+			return bearer.Token{}, bearer.Explain(err, target.Secrets)
+		}
+		if token == nil || token.AccessToken == "" {
+			return bearer.Token{}, errors.New("the token source returned no token")
+		}
+		target.Secrets.Add(token.RefreshToken)
+		return bearer.Token{Value: token.AccessToken, Expiry: token.Expiry}, nil
+	}), nil
+}
+
+// A source can do nothing about a rejection but ask for another token.
+type source struct {
+	*bearer.Owner
+	*bearer.Cache
+}
+
+func newSource(target credential.Target, fetch func(context.Context) (bearer.Token, error)) source {
+	owner := bearer.NewOwner()
+	return source{owner, bearer.NewCache(owner, target, func(ctx context.Context, _ string, _ bearer.Reason) (bearer.Token, error) {
+		return fetch(ctx)
+	})}
+}
+
+func (s source) Recover(ctx context.Context, r credential.Rejection) error {
+	if replaced, err := s.Replace(ctx, r.Token); replaced || err != nil {
+		return err
+	}
+	return fmt.Errorf("%w: the server rejects the token with status %d, and its source has no other", messages.ErrNeedsLogin, r.Status)
+}
+
+func (source) Accepted(string) {}
+func (source) Reset()          {}

@@ -1,0 +1,142 @@
+package auth
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mcpvisor/mcpvisor/internal/bearer"
+	"github.com/mcpvisor/mcpvisor/internal/credential"
+	"github.com/mcpvisor/mcpvisor/internal/proc"
+	"github.com/mcpvisor/mcpvisor/internal/secret"
+	"github.com/mcpvisor/mcpvisor/internal/text"
+)
+
+const (
+	maxStdout   = 1 << 20
+	maxStderr   = 128 << 10
+	shownStderr = 1 << 10
+	termWait    = 500 * time.Millisecond
+)
+
+// Command gets tokens by running a program, such as a cloud's command line. The
+// program runs without a shell or a terminal, for at most a minute, and all that
+// it starts ends with it.
+//
+// It prints a bare token, which is kept until the server rejects it, or a JSON
+// object with "access_token" and an expiry.
+type Command struct {
+	// Command is the program alone. It is looked up in PATH.
+	Command string
+	Args    []string
+	// Dir is the working directory. Empty means the host's.
+	Dir string
+	// Env is added to the host's environment, all of which the program gets.
+	Env map[string]string
+}
+
+// String names the program alone, since the rest may hold secrets.
+func (c Command) String() string { return fmt.Sprintf("token command %q", c.Command) }
+
+// GoString is like String.
+func (c Command) GoString() string { return c.String() }
+
+// Source implements [Provider].
+func (c Command) Source(target credential.Target) (credential.Source, error) {
+	if strings.TrimSpace(c.Command) == "" {
+		return nil, errors.New("Command is empty")
+	}
+	if strings.ContainsRune(c.Command+c.Dir+strings.Join(c.Args, ""), 0) {
+		return nil, errors.New("Command, Args or Dir holds a NUL byte")
+	}
+	for name, value := range c.Env {
+		if name == "" || strings.Contains(name, "=") || strings.ContainsRune(name+value, 0) {
+			shown, _, _ := strings.Cut(name, "=")
+			return nil, fmt.Errorf(`Env[%q] has an empty name, "=" in its name, or a NUL byte`, shown)
+		}
+	}
+	c.Args, c.Env = slices.Clone(c.Args), maps.Clone(c.Env)
+	return newSource(target, func(ctx context.Context) (bearer.Token, error) {
+		token, err := c.run(ctx, target)
+		if err != nil {
+			return token, fmt.Errorf("%v: %w", c, err)
+		}
+		return token, nil
+	}), nil
+}
+
+func (c Command) run(ctx context.Context, target credential.Target) (bearer.Token, error) {
+	target.Secrets.AddArgs(c.Args)
+	var stderr head
+	process, err := target.Warden.Start(proc.Spec{
+		Command: c.Command, Args: c.Args, Dir: c.Dir, Env: c.environment(target.Secrets), Stderr: &stderr,
+	})
+	if err != nil {
+		return bearer.Token{}, err
+	}
+	stdout, err := collect(ctx, process)
+	if err != nil {
+		return bearer.Token{}, err
+	}
+	token, err := parseOutput(stdout, time.Now())
+	if status := process.ExitStatus(); status != "exit status 0" {
+		var printed secret.Set
+		printed.Add(string(stdout))
+		printed.Add(strings.TrimSpace(string(stdout)))
+		printed.Add(token.Value)
+		said := strings.TrimSpace(printed.Mask(target.Secrets.Mask(string(stderr))))
+		return bearer.Token{}, fmt.Errorf("it failed (%s), and wrote %q to stderr", status, text.Head(said, shownStderr))
+	}
+	return token, err
+}
+
+// collect returns the stdout of a process that has exited, and always stops it.
+func collect(ctx context.Context, process *proc.Process) ([]byte, error) {
+	stop := func() { _ = process.Stop(context.WithoutCancel(ctx), 0, termWait) }
+	defer stop()
+	defer context.AfterFunc(ctx, stop)()
+
+	stdout, err := io.ReadAll(io.LimitReader(process, maxStdout+1))
+	if len(stdout) > maxStdout {
+		return nil, fmt.Errorf("it printed more than %d bytes", maxStdout)
+	}
+	select {
+	case <-process.Exited():
+	case <-ctx.Done():
+	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return stdout, err
+}
+
+func (c Command) environment(secrets *secret.Set) []string {
+	env := os.Environ()
+	for _, entry := range env {
+		name, value, _ := strings.Cut(entry, "=")
+		secrets.AddURL(value)
+		if secret.Suspect(name) {
+			secrets.Add(value)
+		}
+	}
+	for name, value := range c.Env {
+		env = append(env, name+"="+value)
+		secrets.AddNamed(name, value)
+	}
+	return env
+}
+
+// head keeps the start of what is written to it: far more than is shown, so that
+// a secret at the edge of what is shown is whole, and is masked.
+type head []byte
+
+func (h *head) Write(b []byte) (int, error) {
+	*h = append(*h, b[:min(len(b), maxStderr-len(*h))]...)
+	return len(b), nil
+}

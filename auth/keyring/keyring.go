@@ -1,0 +1,142 @@
+// Package keyring keeps tokens in the system's keyring: the Keychain on macOS,
+// the Credential Manager on Windows, and the Secret Service on Linux.
+//
+// It has no goroutines of its own. A keyring cannot be locked against other
+// processes, so an empty file is locked in its place.
+package keyring
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	system "github.com/zalando/go-keyring"
+
+	"github.com/mcpvisor/mcpvisor/auth"
+	"github.com/mcpvisor/mcpvisor/internal/shelf"
+)
+
+const (
+	service = "mcpvisor"
+	// Windows holds 2,560 bytes in an item and macOS about 3,000, and one token
+	// can be longer. This many bytes are 2,000 in base64.
+	partBytes = 1500
+	maxParts  = 256
+)
+
+// Store is an [auth.Store] in the system's keyring, under the service "mcpvisor".
+type Store struct {
+	// LockDir holds the lock files, and must be the same for all processes of one
+	// user. Empty means mcpvisor/tokens in [os.UserConfigDir].
+	LockDir string
+}
+
+// Update implements [auth.Store]. An entry that is damaged, or in a newer format,
+// is an error, and is never overwritten. The end of ctx does not interrupt a
+// keyring that waits for a person to unlock it.
+func (s Store) Update(ctx context.Context, resource, tenant string, change func(byIssuer map[string]auth.Record)) error {
+	dir, err := shelf.Dir(s.LockDir)
+	if err != nil {
+		return err
+	}
+	name := shelf.Name(resource, tenant)
+	return shelf.Update(ctx, filepath.Join(dir, name+".lock"), &entry{name: name}, change)
+}
+
+// An entry is spread over items: a head, and the parts in the slot that the head
+// names. A write fills the other slot first, so setting the head commits it.
+type entry struct {
+	name string
+	head head // as Read found it
+}
+
+type head struct {
+	Version int `json:"version"`
+	Slot    int `json:"slot"`
+	Parts   int `json:"parts"`
+}
+
+func (e *entry) String() string { return fmt.Sprintf("the keyring's item %s of %s", e.name, service) }
+
+func (e *entry) part(slot, i int) string { return fmt.Sprintf("%s.%d.%d", e.name, slot, i) }
+
+func (e *entry) Read() ([]byte, error) {
+	value, err := system.Get(service, e.name)
+	if errors.Is(err, system.ErrNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	if err := shelf.Decode([]byte(value), &e.head); err != nil {
+		return nil, err
+	}
+	if e.head.Slot < 0 || e.head.Slot > 1 || e.head.Parts > maxParts {
+		return nil, shelf.ErrDamaged
+	}
+	data := []byte{}
+	for i := range e.head.Parts {
+		part, err := system.Get(service, e.part(e.head.Slot, i))
+		if errors.Is(err, system.ErrNotFound) {
+			return nil, shelf.ErrDamaged
+		} else if err != nil {
+			return nil, err
+		}
+		if data, err = base64.StdEncoding.AppendDecode(data, []byte(part)); err != nil {
+			return nil, shelf.ErrDamaged
+		}
+	}
+	return data, nil
+}
+
+func (e *entry) Write(data []byte) error {
+	if len(data) > maxParts*partBytes {
+		return system.ErrSetDataTooBig
+	}
+	next := head{Version: shelf.Version, Slot: 1 - e.head.Slot}
+	if err := e.empty(next.Slot); err != nil {
+		return err
+	}
+	for part := range slices.Chunk(data, partBytes) {
+		if err := system.Set(service, e.part(next.Slot, next.Parts), base64.StdEncoding.EncodeToString(part)); err != nil {
+			return err
+		}
+		next.Parts++
+	}
+	value, _ := json.Marshal(next)
+	if err := system.Set(service, e.name, string(value)); err != nil {
+		return err
+	}
+	// The write has succeeded, and the next one removes what this leaves.
+	_ = e.empty(e.head.Slot)
+	return nil
+}
+
+func (e *entry) Delete() error {
+	if err := system.Delete(service, e.name); err != nil {
+		return err
+	}
+	return errors.Join(e.empty(0), e.empty(1))
+}
+
+// empty deletes a slot's parts from the last, so that an interruption leaves no
+// gap behind which some could hide.
+func (e *entry) empty(slot int) error {
+	n := 0
+	for ; n < maxParts; n++ {
+		if _, err := system.Get(service, e.part(slot, n)); errors.Is(err, system.ErrNotFound) {
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	for i := n - 1; i >= 0; i-- {
+		if err := system.Delete(service, e.part(slot, i)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,11 @@
+// Package oauth gets a server's tokens by OAuth 2.1: from a person with [Login],
+// or without one with [ClientCredentials], [WorkloadIdentity] and [Enterprise].
+// Each finds the authorization server from the server's first rejection.
+//
+// # Concurrency
+//
+// For each server at most one discovery, one renewal and one login run at a
+// time, on goroutines that end when the server is removed. Requests wait for
+// them, but one that gives up does not end them. A host's functions are called on
+// those goroutines, and should return when their context ends.
+package oauth

@@ -1,0 +1,123 @@
+// Package bearer keeps a bearer token fresh, whatever way it is got.
+//
+// # Concurrency
+//
+// Work that several callers wait for is a [Job]. It runs on a goroutine of an
+// [Owner], so it ends with the owner and not with any one caller. A [Cache] has
+// at most one job running. Everything here is safe for concurrent use.
+package bearer
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/mcpvisor/mcpvisor/internal/guard"
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+// An Owner runs jobs until it is closed.
+type Owner struct {
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	mu     sync.Mutex // no job starts once Close has begun to wait
+	jobs   sync.WaitGroup
+}
+
+// NewOwner returns an owner without jobs.
+func NewOwner() *Owner {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	return &Owner{ctx: ctx, cancel: cancel}
+}
+
+// Close ends every job, and waits for them. Later jobs fail without running.
+func (o *Owner) Close() {
+	o.mu.Lock()
+	o.cancel(messages.ErrClosed)
+	o.mu.Unlock()
+	o.jobs.Wait()
+}
+
+// A Job is work under way, and then its outcome.
+type Job[T any] struct {
+	done  chan struct{}
+	value T
+	err   error
+}
+
+// Start runs work as one of o's jobs. A panic becomes its error.
+func Start[T any](o *Owner, work func(context.Context) (T, error)) *Job[T] {
+	j := &Job[T]{done: make(chan struct{})}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if j.err = context.Cause(o.ctx); j.err != nil {
+		close(j.done)
+		return j
+	}
+	o.jobs.Go(func() {
+		defer close(j.done)
+		j.value, j.err = guard.Call(func() (T, error) { return work(o.ctx) })
+	})
+	return j
+}
+
+// Running reports whether the job has yet to end. A nil job is not running.
+func (j *Job[T]) Running() bool {
+	if j == nil {
+		return false
+	}
+	select {
+	case <-j.done:
+		return false
+	default:
+		return true
+	}
+}
+
+// Wait returns the job's outcome, unless ctx ends first.
+func (j *Job[T]) Wait(ctx context.Context) (T, error) {
+	select {
+	case <-j.done:
+		return j.value, j.err
+	case <-ctx.Done():
+		var none T
+		return none, context.Cause(ctx)
+	}
+}
+
+// A Gate admits one call of a host's function at a time, so a function that
+// never returns costs one goroutine and no more.
+type Gate chan struct{}
+
+// NewGate returns an open gate.
+func NewGate() Gate { return make(Gate, 1) }
+
+// Through calls f once the gate is free. It turns a panic into an error, and
+// gives up on f [guard.Grace] after ctx ends.
+func Through[T any](ctx context.Context, gate Gate, f func() (T, error)) (T, error) {
+	select {
+	case gate <- struct{}{}:
+	case <-ctx.Done():
+		var none T
+		return none, context.Cause(ctx)
+	}
+	patience, cancel := Linger(ctx, guard.Grace)
+	defer cancel()
+	return guard.Await(patience, func() (T, error) {
+		defer func() { <-gate }()
+		return f()
+	}, nil)
+}
+
+// Linger returns a context that ends d after ctx does, with the same cause.
+func Linger(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	later, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		select {
+		case <-time.After(d):
+			cancel(context.Cause(ctx))
+		case <-later.Done():
+		}
+	})
+	return later, func() { stop(); cancel(nil) }
+}

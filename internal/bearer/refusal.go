@@ -1,0 +1,64 @@
+package bearer
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"golang.org/x/oauth2"
+
+	"github.com/mcpvisor/mcpvisor/internal/secret"
+	"github.com/mcpvisor/mcpvisor/internal/text"
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+// A Refusal is an authorization server's verdict, which asking again will not
+// change. It matches [messages.ErrNeedsLogin].
+type Refusal struct {
+	// Code is OAuth's, such as "invalid_grant". It may be empty.
+	Code   string
+	detail string
+}
+
+func (r *Refusal) Error() string {
+	return fmt.Sprintf("%v: the authorization server refused: %s", messages.ErrNeedsLogin, r.detail)
+}
+
+func (r *Refusal) Unwrap() error { return messages.ErrNeedsLogin }
+
+// Explain turns the failure of a token request into a [*Refusal] or an outage.
+// It drops the response's body, which package oauth2 prints and which may hold tokens.
+func Explain(err error, secrets *secret.Set) error {
+	failure, ok := errors.AsType[*oauth2.RetrieveError](err)
+	if !ok {
+		return err
+	}
+	var status int
+	if failure.Response != nil {
+		status = failure.Response.StatusCode
+	}
+	detail := cmp.Or(failure.ErrorCode, fmt.Sprint("status ", status))
+	if failure.ErrorDescription != "" {
+		detail += " (" + failure.ErrorDescription + ")"
+	}
+	detail = Quote(detail, secrets)
+
+	passing := Passing(status) || failure.ErrorCode == "server_error" || failure.ErrorCode == "temporarily_unavailable"
+	verdict := failure.ErrorCode != "" || status == http.StatusBadRequest || status == http.StatusUnauthorized
+	if passing || !verdict {
+		return errors.New("the authorization server failed: " + detail)
+	}
+	return &Refusal{failure.ErrorCode, detail}
+}
+
+// Passing reports whether a status tells of a fault that may end by itself.
+func Passing(status int) bool {
+	return status >= http.StatusInternalServerError || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout
+}
+
+// Quote makes a remote party's words fit for an error. It masks before it cuts,
+// since half a secret would not be recognised.
+func Quote(words string, secrets *secret.Set) string {
+	return text.Line(text.Head(secrets.Mask(words), 300))
+}
