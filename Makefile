@@ -11,10 +11,10 @@ LINT_CACHED  := $(CURDIR)/.cache/golangci-lint-$(LINT_VERSION)
 LINT_FOUND    = $(shell for l in golangci-lint "$$(go env GOPATH)/bin/golangci-lint" "$(LINT_CACHED)/golangci-lint"; do \
 	[ "$$("$$l" version --short 2>/dev/null)" = $(LINT_VERSION) ] && echo "$$l" && break; done)
 
-.PHONY: help demo test lint typecheck interop
+.PHONY: help demo test lint typecheck interop conformance
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 
 demo: ## Watch servers fail and recover; flags go in ARGS="--seed 7"
 	go run ./cmd/demo $(ARGS)
@@ -39,3 +39,6 @@ interop: $(NPM_DIR)/node_modules/.package-lock.json ## Test against real servers
 
 $(NPM_DIR)/node_modules/.package-lock.json: $(NPM_DIR)/package.json $(NPM_DIR)/package-lock.json
 	cd $(NPM_DIR) && npm ci --ignore-scripts --no-audit --no-fund
+
+conformance: ## Run the official client suite; needs Linux, npm, and Node.js 22 or micromamba
+	tests/conformance/run.sh $(ARGS)
