@@ -2,8 +2,8 @@ package messages
 
 import "time"
 
-// An Event is something that happened to a server. Later releases add kinds of
-// event, so ignore those that you do not know.
+// An Event is something that happened to a server: a pointer to one of the
+// types below, which all readers share. Later releases add kinds, so ignore those that you do not know.
 type Event interface {
 	// From says where and when the event happened.
 	From() Origin
@@ -18,8 +18,8 @@ type Origin struct {
 }
 
 // From implements [Event].
-func (o Origin) From() Origin { return o }
-func (Origin) isEvent()       {}
+func (o *Origin) From() Origin { return *o }
+func (*Origin) isEvent()       {}
 
 // StateChanged reports a server's new [State]. A change to [Ready] in a later
 // generation means that whatever the server held in memory is gone.

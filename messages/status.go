@@ -57,7 +57,8 @@ type Status struct {
 	Generation uint64
 	// Protocol is the version that the last connected session negotiated.
 	Protocol string
-	// PID is the server's process, or 0 if it has none.
+	// PID is the process that was started, or 0 if there is none. It leads the
+	// server's process group, and may be only a launcher such as npx.
 	PID int
 
 	Breaker Breaker

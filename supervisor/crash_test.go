@@ -54,7 +54,7 @@ func TestActorsPanicIsACrashThatSettlesEveryCall(t *testing.T) {
 				}
 				panics := 0
 				for len(events) > 0 {
-					if p, ok := (<-events).(messages.Panicked); ok && strings.Contains(p.Err.Stack, name+").Receive") {
+					if p, ok := (<-events).(*messages.Panicked); ok && strings.Contains(p.Err.Stack, name+").Receive") {
 						panics++
 					}
 				}

@@ -28,7 +28,7 @@ func (k *keeper) reportPanic(err error) {
 
 func (k *keeper) reportPanicAt(origin messages.Origin, err error) {
 	if p, ok := errors.AsType[*messages.PanicError](err); ok {
-		k.emit(messages.Panicked{Origin: origin, Err: &messages.PanicError{Value: k.config.Secrets.Mask(p.Value), Stack: p.Stack}})
+		k.emit(&messages.Panicked{Origin: origin, Err: &messages.PanicError{Value: k.config.Secrets.Mask(p.Value), Stack: p.Stack}})
 	}
 }
 
@@ -39,7 +39,7 @@ func (k *keeper) emit(event messages.Event) {
 		k.config.Log.Write(level, func(e *zerolog.Event) { fill(e.Uint64("generation", event.From().Generation)) })
 	}
 	switch ev := event.(type) {
-	case messages.StateChanged:
+	case *messages.StateChanged:
 		if ev.Err != nil {
 			log(zerolog.WarnLevel, func(e *zerolog.Event) {
 				e.Err(ev.Err).Stringer("retry_in", ev.RetryIn).Msg("server " + string(ev.State))
@@ -47,19 +47,19 @@ func (k *keeper) emit(event messages.Event) {
 		} else {
 			log(zerolog.InfoLevel, func(e *zerolog.Event) { e.Msg("server " + string(ev.State)) })
 		}
-	case messages.BreakerChanged:
+	case *messages.BreakerChanged:
 		level := zerolog.InfoLevel
 		if ev.Breaker == messages.BreakerOpen {
 			level = zerolog.WarnLevel
 		}
 		log(level, func(e *zerolog.Event) { e.Msg("breaker " + string(ev.Breaker)) })
-	case messages.ListChanged:
+	case *messages.ListChanged:
 		log(zerolog.DebugLevel, func(e *zerolog.Event) { e.Str("list", string(ev.List)).Msg("listing changed") })
-	case messages.ListFailed:
+	case *messages.ListFailed:
 		log(zerolog.WarnLevel, func(e *zerolog.Event) { e.Str("list", string(ev.List)).Err(ev.Err).Msg("listing failed") })
-	case messages.CallReplayed:
+	case *messages.CallReplayed:
 		log(zerolog.InfoLevel, func(e *zerolog.Event) { e.Str("method", ev.Method).Str("name", ev.Name).Msg("call replayed") })
-	case messages.Panicked:
+	case *messages.Panicked:
 		log(zerolog.ErrorLevel, func(e *zerolog.Event) { e.Err(ev.Err).Str("stack", ev.Err.Stack).Msg("panic recovered") })
 	}
 }

@@ -42,7 +42,7 @@ func (k *keeper) send(c *call) {
 	k.attempts[c.attempt] = c
 	if c.announced < c.replays {
 		c.announced = c.replays
-		k.emit(messages.CallReplayed{Origin: k.origin(), Method: c.method, Name: c.name})
+		k.emit(&messages.CallReplayed{Origin: k.origin(), Method: c.method, Name: c.name})
 	}
 	k.setAlarm(c)
 	if c.goal == goalPong {

@@ -149,7 +149,7 @@ func (k *keeper) listed(m *mail.Listed) {
 func (k *keeper) record(m *mail.Listed) {
 	l := k.lists[m.List]
 	if l.err = m.Err; m.Err != nil {
-		k.emit(messages.ListFailed{Origin: k.origin(), List: m.List, Err: m.Err})
+		k.emit(&messages.ListFailed{Origin: k.origin(), List: m.List, Err: m.Err})
 		l.delay = min(cmp.Or(2*l.delay, minRelist), maxRelist)
 		k.fetchLater(m.List, l.delay)
 		return
@@ -157,7 +157,7 @@ func (k *keeper) record(m *mail.Listed) {
 	changed := !m.Listing.Same(l.good)
 	l.good, l.fetchedAt, l.delay = m.Listing, time.Now(), 0
 	if changed {
-		k.emit(messages.ListChanged{Origin: k.origin(), List: m.List})
+		k.emit(&messages.ListChanged{Origin: k.origin(), List: m.List})
 	}
 	if l.outdated {
 		k.fetchLater(m.List, coalesceChanges)

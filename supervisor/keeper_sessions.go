@@ -80,7 +80,7 @@ func (k *keeper) countFailure(err error) {
 }
 
 func (k *keeper) breakerChanged(to messages.Breaker) {
-	k.emit(messages.BreakerChanged{Origin: k.origin(), Breaker: to})
+	k.emit(&messages.BreakerChanged{Origin: k.origin(), Breaker: to})
 	for c := range k.calls {
 		c.trial = false
 	}
@@ -104,7 +104,7 @@ func (k *keeper) setState(state messages.State) {
 		return
 	}
 	k.state = state
-	event := messages.StateChanged{Origin: k.origin(), State: state}
+	event := &messages.StateChanged{Origin: k.origin(), State: state}
 	if state == messages.Down || state == messages.NeedsLogin {
 		event.Err, event.RetryIn = k.lastErr, max(0, time.Until(k.health.RetryAt()))
 	}
@@ -117,7 +117,7 @@ func (k *keeper) startSession() {
 	spec := mail.Spec{
 		Generation: k.generation, Config: k.config, Era: k.era,
 		Hooks: protocol.Hooks{Ask: k.relayQuestion, Completed: func(id string) {
-			k.emit(messages.ElicitationCompleted{Origin: now(origin), ID: id})
+			k.emit(&messages.ElicitationCompleted{Origin: now(origin), ID: id})
 		}},
 		StartTimeout: k.policy.StartTimeout, ProbeTimeout: k.policy.ProbeTimeout, RefreshTimeout: k.policy.RefreshTimeout,
 		KeepAlive: k.policy.KeepAlive, IsFailure: k.policy.IsFailure,

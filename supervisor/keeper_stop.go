@@ -156,7 +156,7 @@ func (k *keeper) finish() {
 	if k.leftOver != nil {
 		k.handle.closeErr = fmt.Errorf("server %q did not stop cleanly: %w", k.name, k.leftOver)
 	}
-	event := messages.StateChanged{Origin: k.origin(), State: messages.Closed}
+	event := &messages.StateChanged{Origin: k.origin(), State: messages.Closed}
 	announce := func() {
 		k.emit(event)
 		close(k.handle.done)

@@ -157,3 +157,17 @@ func TestKeeperStoppedByTheHostSettlesItsCalls(t *testing.T) {
 		equal(t, "state", r.Status().State, messages.Closed)
 	})
 }
+
+func TestActorDoesNotWaitOutItsOwnAbandonedCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, a := withActor(t, chaos.Legacy, slog.DiscardHandler)
+		hung := toolCall("a", "hang")
+		hung.Context = within(t, time.Second)
+		a.send(hung)
+		failedWith(t, receive[*messages.Result](t, a).Err, messages.Unknown)
+		began := time.Now()
+		a.send(toolCall("b"))
+		must(t, receive[*messages.Result](t, a).Err)
+		equal(t, "the wait", time.Since(began), 0)
+	})
+}

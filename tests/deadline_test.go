@@ -3,9 +3,12 @@ package tests
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcpvisor/mcpvisor/chaos"
 	"github.com/mcpvisor/mcpvisor/messages"
@@ -178,4 +181,23 @@ func TestEveryCallThatRacesCloseEnds(t *testing.T) {
 			equal(t, "runs", r.ledger.Runs(fmt.Sprint(i)), runs)
 		}
 	}
+}
+
+func TestCloseEndsAProgressFunctionsContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := inMemory(t, chaos.Script{}, supervisor.Policy{}).ready()
+		var running atomic.Bool
+		ctx := supervisor.WithRequester(t.Context(), supervisor.Requester{Progress: func(ctx context.Context, _ *mcp.ProgressNotificationParams) {
+			running.Store(true)
+			<-ctx.Done()
+			running.Store(false)
+		}})
+		done := r.queue(ctx, chaos.Act, "a", "progress 1", "hang")
+		must(t, r.sup.Close(within(t, time.Second)))
+		synctest.Wait()
+		if running.Load() {
+			t.Error("Close returned nil, and Progress still runs with a live context")
+		}
+		<-done
+	})
 }

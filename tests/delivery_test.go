@@ -56,7 +56,7 @@ func TestReplayFollowsTheRule(t *testing.T) {
 				if c.replayed {
 					got.is(t, "done a")
 					equal(t, "runs", r.ledger.Runs("a"), 2)
-					equal(t, "the replayed tool", next[messages.CallReplayed](t, events, nil).Name, c.tool)
+					equal(t, "the replayed tool", next[*messages.CallReplayed](t, events, nil).Name, c.tool)
 				} else {
 					got.failed(t, messages.Unknown, messages.ErrConnectionLost)
 					r.works("b")

@@ -226,8 +226,8 @@ func next[E messages.Event](t *testing.T, events <-chan messages.Event, keep fun
 	}
 }
 
-func to(state messages.State) func(messages.StateChanged) bool {
-	return func(e messages.StateChanged) bool { return e.State == state }
+func to(state messages.State) func(*messages.StateChanged) bool {
+	return func(e *messages.StateChanged) bool { return e.State == state }
 }
 
 func must(t *testing.T, err error) {
@@ -249,16 +249,6 @@ func mentions(t *testing.T, err error, words ...string) {
 	for _, word := range words {
 		if err == nil || !strings.Contains(err.Error(), word) {
 			t.Fatalf("got %v, want an error that mentions %q", err, word)
-		}
-	}
-}
-
-// eventually waits, on the real clock, for something that sends no event.
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("it never came about that %s", what)
 		}
 	}
 }

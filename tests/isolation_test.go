@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -72,7 +73,7 @@ func TestPanicInACallbackCostsAtMostItsCall(t *testing.T) {
 		r.call(ctx, chaos.Act, "b", "progress 3").is(t, "done b")
 		r.call(ctx, chaos.Act, "c", "error 1").failed(t, messages.Answered)
 		for _, where := range []string{"in Elicit", "in Progress", "in IsFailure"} {
-			event := next[messages.Panicked](t, events, nil)
+			event := next[*messages.Panicked](t, events, nil)
 			equal(t, "the panic", event.Err.Value, where)
 			equal(t, "its stack is the callback's", strings.Contains(event.Err.Stack, "isolation_test.go"), true)
 		}
@@ -170,7 +171,7 @@ func TestReaderOfEventsThatFallsBehindIsToldSo(t *testing.T) {
 		kept, dropped := 0, 0
 		var last messages.Event
 		for last = range events {
-			if notice, ok := last.(messages.EventsDropped); ok {
+			if notice, ok := last.(*messages.EventsDropped); ok {
 				dropped += notice.Count
 			} else {
 				kept++
@@ -178,7 +179,7 @@ func TestReaderOfEventsThatFallsBehindIsToldSo(t *testing.T) {
 		}
 		equal(t, "some were dropped", dropped > 0, true)
 		equal(t, "kept and dropped", kept+dropped, 3*restarts+2)
-		equal(t, "the last event", last.(messages.StateChanged).State, messages.Closed)
+		equal(t, "the last event", last.(*messages.StateChanged).State, messages.Closed)
 	})
 }
 
@@ -220,5 +221,23 @@ func TestLargestLimitsMeanNoLimit(t *testing.T) {
 			StderrBytes: math.MaxInt, CallTimeout: math.MaxInt64, AnswerTimeout: math.MaxInt64,
 		})
 		r.call(answering(t.Context(), "blue"), chaos.Act, "a", "sleep 100h", "ask").is(t, "done a\naccept blue")
+	})
+}
+
+func TestRuleThatBlocksHoldsUpNoCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		release := make(chan struct{})
+		defer close(release)
+		var first atomic.Bool
+		r := inMemory(t, chaos.Script{Era: chaos.Legacy}, supervisor.Policy{IsFailure: func(mcp.Result, error) bool {
+			if !first.Swap(true) {
+				<-release
+			}
+			return false
+		}}).ready()
+		r.call(answering(t.Context(), "ann"), chaos.Act, "a").is(t, "done a")
+		if got := r.call(answering(t.Context(), "bob"), chaos.Act, "b"); got.err != nil {
+			t.Errorf("after %v: %v", got.took, got.err)
+		}
 	})
 }

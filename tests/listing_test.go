@@ -48,7 +48,7 @@ func TestListingFollowsChangesAndCoalescesBursts(t *testing.T) {
 		r := inMemory(t, chaos.Script{Era: era, TTL: time.Hour}, supervisor.Policy{}).ready()
 		events := r.sup.Events(t.Context())
 		must(t, r.call(t.Context(), chaos.Act, "a", "add-tool one 500").err)
-		equal(t, "the list", next[messages.ListChanged](t, events, nil).List, messages.Tools)
+		equal(t, "the list", next[*messages.ListChanged](t, events, nil).List, messages.Tools)
 		pass(time.Minute)
 		equal(t, "tools", len(r.tools()), 4)
 		equal(t, "fetches", r.fetches(), 2)

@@ -209,3 +209,13 @@ func TestServerGetsOnlyTheEnvironmentItIsGiven(t *testing.T) {
 		r.call(t.Context(), chaos.Act, "a", "env HOST_ONLY", "env AWS_KEY", "env OWN", "cwd").is(t, "done a\n"+want+"\n"+dir)
 	}
 }
+
+// eventually waits, on the real clock, for something that sends no event.
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(30 * time.Second); !holds(); time.Sleep(2 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("it never came about that %s", what)
+		}
+	}
+}

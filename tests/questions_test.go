@@ -307,3 +307,18 @@ func TestFloodOfProgressIsThinnedAndKeepsTheCallersToken(t *testing.T) {
 		equal(t, "its token", last.ProgressToken, any(7))
 	})
 }
+
+func TestRestartLetsACallFromInsideAQuestionThrough(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := inMemory(t, chaos.Script{Era: chaos.Legacy}, supervisor.Policy{MaxInFlight: 4}).ready()
+		outer := r.queue(asking(t.Context(), func(ctx context.Context, _ *mcp.ElicitParams) (*mcp.ElicitResult, error) {
+			time.Sleep(time.Second)
+			r.call(ctx, chaos.Read, "inner")
+			return accept("x"), nil
+		}), chaos.Act, "outer", "ask")
+		must(t, r.Restart(t.Context()))
+		if got := <-outer; got.err != nil {
+			t.Errorf("after %v: %v", got.took, got.err)
+		}
+	})
+}

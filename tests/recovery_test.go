@@ -63,7 +63,7 @@ func TestBreakerOpensThenAdmitsExactlyOneCall(t *testing.T) {
 		(<-trial).is(t, "done trial")
 		r.works("after")
 		for _, want := range []messages.Breaker{messages.BreakerOpen, messages.BreakerHalfOpen, messages.BreakerClosed} {
-			equal(t, "breaker", next[messages.BreakerChanged](t, events, nil).Breaker, want)
+			equal(t, "breaker", next[*messages.BreakerChanged](t, events, nil).Breaker, want)
 		}
 	})
 }

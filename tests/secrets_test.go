@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/rs/zerolog"
 
 	"github.com/mcpvisor/mcpvisor/chaos"
@@ -73,5 +75,18 @@ func TestDeadLettersAreNotLogged(t *testing.T) {
 		r.call(t.Context(), chaos.Act, "private-argument").failed(t, messages.NotSent, messages.ErrClosed)
 		synctest.Wait()
 		seen.has(t, false, "DeadLetter")
+	})
+}
+
+func TestInvalidAnswerIsNotQuoted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := inMemory(t, chaos.Script{}, supervisor.Policy{}).ready()
+		err := r.call(asking(t.Context(), func(context.Context, *mcp.ElicitParams) (*mcp.ElicitResult, error) {
+			return accept([]string{"hunter2"}), nil
+		}), chaos.Act, "a", "ask").err
+		mentions(t, err, "/properties/answer", "keyword type")
+		if strings.Contains(fmt.Sprint(err), "hunter2") {
+			t.Error(err)
+		}
 	})
 }

@@ -79,21 +79,21 @@ type tally struct {
 func (st *stage) observe(event messages.Event) {
 	server := event.From().Server
 	switch e := event.(type) {
-	case messages.StateChanged:
+	case *messages.StateChanged:
 		st.observeState(e)
-	case messages.BreakerChanged:
+	case *messages.BreakerChanged:
 		if e.Breaker == messages.BreakerOpen {
 			st.tally.openings.Add(1)
 		}
 		st.notes.add(breakerTones[e.Breaker], server, "breaker %s", e.Breaker)
-	case messages.CallReplayed:
+	case *messages.CallReplayed:
 		st.tally.replays.Add(1)
 		st.notes.add(tonePlain, server, "replaying %s, which is safe to repeat", strings.TrimSpace(e.Method+" "+e.Name))
-	case messages.ListFailed:
+	case *messages.ListFailed:
 		st.notes.add(toneWarn, server, "listing %s failed: %v", e.List, e.Err)
-	case messages.Panicked:
+	case *messages.Panicked:
 		st.notes.add(toneBad, server, "%v", e.Err)
-	case messages.EventsDropped:
+	case *messages.EventsDropped:
 		st.notes.add(toneWarn, server, "%d events were dropped", e.Count)
 	}
 }
@@ -102,7 +102,7 @@ var breakerTones = map[messages.Breaker]tone{
 	messages.BreakerClosed: toneGood, messages.BreakerHalfOpen: toneWarn, messages.BreakerOpen: toneBad,
 }
 
-func (st *stage) observeState(e messages.StateChanged) {
+func (st *stage) observeState(e *messages.StateChanged) {
 	switch e.State {
 	case messages.Ready:
 		st.notes.add(toneGood, e.Server, "ready, generation %d", e.Generation)

@@ -59,7 +59,7 @@ func shed(events chan messages.Event) {
 	for range Buffer / 2 {
 		select {
 		case e := <-events:
-			if notice, ok := e.(messages.EventsDropped); ok {
+			if notice, ok := e.(*messages.EventsDropped); ok {
 				dropped += notice.Count
 			} else {
 				dropped++
@@ -68,7 +68,7 @@ func shed(events chan messages.Event) {
 		}
 	}
 	if dropped > 0 {
-		events <- messages.EventsDropped{Origin: messages.Origin{Time: time.Now()}, Count: dropped}
+		events <- &messages.EventsDropped{Origin: messages.Origin{Time: time.Now()}, Count: dropped}
 	}
 }
 
