@@ -28,7 +28,7 @@ var hashEncoding = base32.NewEncoding(hashAlphabet)
 // follows: mcp__server__tool__hash.
 func Name(server, tool string) string {
 	plain := prefix + server + separator + tool
-	if len(plain) <= maxName && plainServer(server) && valid(tool) && !endsInHash(plain) {
+	if len(plain) <= maxName && plainServer(server) && valid(tool) && !endsInHash(tool) {
 		return plain
 	}
 	hash := sum([]any{server, tool})
@@ -40,10 +40,11 @@ func Name(server, tool string) string {
 // MayBelongTo reports whether name could be that of one of a server's tools,
 // without its listing. It is false only if [Name] never gives that server that name.
 func MayBelongTo(name, server string) bool {
+	_, tool, _ := strings.Cut(strings.TrimPrefix(name, prefix), separator)
 	switch {
 	case len(name) > maxName || !valid(name):
 		return false
-	case endsInHash(name):
+	case endsInHash(tool):
 		return strings.HasPrefix(name, hashedPrefix(server))
 	default:
 		return plainServer(server) && strings.HasPrefix(name, prefix+server+separator)
@@ -56,11 +57,11 @@ func plainServer(server string) bool {
 	return valid(server) && !strings.Contains(server+"_", separator)
 }
 
-// endsInHash is true of every hashed name and of no plain one, which keeps a
-// server from choosing a tool's name to imitate one.
-func endsInHash(name string) bool {
-	cut := len(name) - hashLength
-	return cut >= 0 && strings.HasSuffix(name[:cut], separator) && strings.Trim(name[cut:], hashAlphabet) == ""
+// endsInHash is true of what follows the server in every hashed name and in no
+// plain one, which keeps a server from naming a tool to imitate another's.
+func endsInHash(tool string) bool {
+	cut := len(tool) - hashLength
+	return cut >= 0 && strings.HasSuffix(tool[:cut], separator) && strings.Trim(tool[cut:], hashAlphabet) == ""
 }
 
 func hashedPrefix(server string) string {
