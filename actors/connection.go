@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
+	"github.com/rs/zerolog"
 
 	"github.com/mcpvisor/mcpvisor/internal/guard"
 	"github.com/mcpvisor/mcpvisor/internal/mail"
@@ -41,10 +42,31 @@ func (s *session) open() (*mail.Connected, error) {
 		return nil, err
 	}
 	s.conn.FollowLists(ctx)
+	s.restore(ctx)
 	tools := s.fetch(ctx, messages.Tools)
 	return &mail.Connected{
 		From: s.from, Hello: s.conn.Hello(), Era: s.conn.Era(), Modern: s.conn.Modern(), Linked: s.conn.Linked(), Tools: *tools,
 	}, s.conn.Err()
+}
+
+// restore asks for the subscriptions and the log level that earlier sessions had.
+// A refusal is only a warning, and a server that is slow to agree is not waited for long.
+func (s *session) restore(ctx context.Context) {
+	if s.spec.Standing.LogLevel == "" && len(s.spec.Standing.Subscriptions) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.spec.ProbeTimeout)
+	defer cancel()
+	_, _ = guard.Await(ctx, func() (struct{}, error) {
+		asking, cancel := s.withTimeout(s.life, s.spec.RefreshTimeout, "no reply within %v (Policy.RefreshTimeout)")
+		defer cancel()
+		s.conn.Restore(asking, s.spec.Standing, func(what string, err error) {
+			if s.conn.Err() == nil {
+				s.spec.Config.Log.Relay(zerolog.WarnLevel, func(e *zerolog.Event) { e.Err(err).Msg("the server did not grant " + what) })
+			}
+		})
+		return struct{}{}, nil
+	}, nil)
 }
 
 func (s *session) disconnect() {

@@ -52,7 +52,10 @@ func (e *CallError) Error() string {
 	default:
 		verdict = "may have run, so check its effect before repeating it"
 	}
-	return fmt.Sprintf("server %q: %s %s: %s", e.Server, what, verdict, text.Line(text.Head(fmt.Sprint(e.Err), 4096)))
+	if e.Server != "" {
+		what = fmt.Sprintf("server %q: %s", e.Server, what)
+	}
+	return fmt.Sprintf("%s %s: %s", what, verdict, text.Line(text.Head(fmt.Sprint(e.Err), 4096)))
 }
 
 func (e *CallError) Unwrap() error { return e.Err }
@@ -84,6 +87,11 @@ var (
 	ErrProtocol = errors.New("protocol violation")
 	// ErrInvalid: the host's request or answer cannot be sent as it is.
 	ErrInvalid = errors.New("invalid")
+	// ErrUnsupported: the server does not declare what the call needs, or the
+	// tool needs what this client lacks.
+	ErrUnsupported = errors.New("not supported")
+	// ErrWithheld: the tool is denied, withdrawn, malformed, or not as it was pinned.
+	ErrWithheld = errors.New("tool withheld")
 	// ErrDeadlock: a call made from inside a question would have waited behind
 	// the call that asked it.
 	ErrDeadlock = errors.New("would deadlock")

@@ -37,10 +37,13 @@ type BreakerChanged struct {
 	Breaker Breaker
 }
 
-// ListChanged reports that a listing's content has changed.
+// ListChanged reports that a listing's content has changed. The first listing adds all its items.
 type ListChanged struct {
 	Origin
 	List List
+	// These hold the server's own names, or for resources their URIs. A tool that
+	// comes to be withheld counts as withdrawn.
+	Added, Revised, Withdrawn []string
 }
 
 // ListFailed reports that a listing could not be fetched. The last good one stays.
@@ -48,6 +51,19 @@ type ListFailed struct {
 	Origin
 	List List
 	Err  error
+}
+
+// ResourceUpdated reports a change to a resource that the host subscribed to, or to a part of it.
+type ResourceUpdated struct {
+	Origin
+	URI string
+}
+
+// UpdatesMissed reports that subscriptions were interrupted, by a restart or the
+// end of a stream, and have been asked for again. Read the resources afresh.
+type UpdatesMissed struct {
+	Origin
+	URIs []string
 }
 
 // CallReplayed reports that a call which may have run is being sent again.

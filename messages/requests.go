@@ -9,7 +9,7 @@ import (
 // A Request is a [*Call], [*Ping], [*Refresh] or [*Close].
 //
 // An actor sends one to a session's PID with actor.Context.Request. It then gets
-// any [*Elicit] and [*Progress] that the request causes, and last exactly one
+// any [*Elicit], [*Sample] and [*Progress] that the request causes, and last exactly one
 // [*Result]. If the sender stops, its requests are cancelled. Once the server
 // has been removed, protoactor itself replies, with *actor.DeadLetterResponse.
 //
@@ -84,6 +84,17 @@ type Elicit struct {
 	// Reply answers the question, from any goroutine and at any later time. Only
 	// the first reply counts. An error fails the call.
 	Reply func(*mcp.ElicitResult, error)
+}
+
+// Sample is a server's request for a model's completion, in the course of a
+// call. It comes only from a server that has opted in. Its fields are like [Elicit]'s.
+type Sample struct {
+	quiet
+	Context context.Context
+	Server  string
+	Request Request
+	Params  *mcp.CreateMessageWithToolsParams
+	Reply   func(*mcp.CreateMessageWithToolsResult, error)
 }
 
 // quiet keeps a message, and the arguments in it, out of protoactor's log of

@@ -1,12 +1,17 @@
 package messages
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
 // State is where a server stands.
 type State string
 
 // The states of a server.
 const (
+	// Idle: a lazy server has not been needed yet.
+	Idle State = "idle"
 	// Starting: a session is connecting. Calls wait.
 	Starting State = "starting"
 	// Ready: a session is connected and takes calls.
@@ -102,4 +107,8 @@ type ListStatus struct {
 // Withheld is an item that was left out of a listing.
 type Withheld struct {
 	Name, Reason string
+	// Digest and Definition are set for a tool that the host's own rules withhold.
+	// Do not change Definition.
+	Digest     string
+	Definition json.RawMessage
 }

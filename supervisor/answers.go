@@ -15,11 +15,26 @@ import (
 )
 
 // checkQuestion refuses what cannot be put to a requester, and fills in the mode that old servers leave out.
-func checkQuestion(question mcp.InputRequest) error {
-	p, ok := question.(*mcp.ElicitParams)
-	if !ok {
-		return errors.New("the server asked for something that this client has not declared")
+func (k *keeper) checkQuestion(question mcp.InputRequest) error {
+	declared := k.config.Capabilities
+	switch p := question.(type) {
+	case *mcp.ElicitParams:
+		if declared.Elicitation != nil {
+			return checkElicitation(p)
+		}
+	case *mcp.CreateMessageWithToolsParams:
+		if declared.Sampling != nil && len(p.Tools) == 0 {
+			return nil
+		}
+	case *mcp.ListRootsParams:
+		if declared.RootsV2 != nil {
+			return nil
+		}
 	}
+	return errors.New("the server asked for something that this client has not declared")
+}
+
+func checkElicitation(p *mcp.ElicitParams) error {
 	switch p.Mode = cmp.Or(p.Mode, "form"); {
 	case p.Mode == "form" && p.Message == "" && p.RequestedSchema == nil:
 		return errors.New("a question is empty")
@@ -35,7 +50,18 @@ func checkQuestion(question mcp.InputRequest) error {
 // goroutine that answered, since it encodes the host's values.
 func checkAnswer(question mcp.InputRequest, result mcp.Result) (mcp.Result, error) {
 	checked, err := guard.Call(func() (mcp.Result, error) {
-		return checkElicited(question.(*mcp.ElicitParams), result.(*mcp.ElicitResult))
+		switch r := result.(type) {
+		case *mcp.ElicitResult:
+			return checkElicited(question.(*mcp.ElicitParams), r)
+		case *mcp.CreateMessageWithToolsResult:
+			if r == nil || len(r.Content) == 0 {
+				return nil, errors.New("it has no content")
+			}
+			checked := *r
+			checked.Role = cmp.Or(r.Role, "assistant")
+			return &checked, nil
+		}
+		return result, nil
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%w answer: %w", messages.ErrInvalid, err)

@@ -21,7 +21,7 @@ type goal uint8
 
 const (
 	goalReply   goal = iota // the server's reply to a request, which takes a slot
-	goalPong                // its reply to a ping, which takes none
+	goalAside               // its reply to a ping, a subscription or a log level, which takes none
 	goalListing             // a fresh enough listing
 	goalRefresh             // new listings
 	goalReady               // a connected session
@@ -66,6 +66,7 @@ type call struct {
 	lostTo             error // what took the last attempt, if this round is being replayed
 
 	inquiry
+	wrapping
 	feed *feed
 
 	began, quietSince time.Time
@@ -97,18 +98,27 @@ func newCall(ctx context.Context, g goal) *call {
 // newRequest returns the call that params stand for. They are its own to keep.
 func newRequest(ctx context.Context, params mcp.Params) *call {
 	c := newCall(ctx, goalReply)
-	c.params = params
+	c.params, c.mayHaveRun = params, protocol.Continues(params)
 	c.method, c.name = protocol.Method(params)
 	var cursor string
 	c.list, cursor = protocol.ListOf(params)
 	switch p := params.(type) {
 	case *mcp.PingParams:
-		c.goal = goalPong
-	case *mcp.CallToolParams, *mcp.GetPromptParams:
-		if c.name == "" {
-			c.invalid = fmt.Errorf("%w: the Name is empty", messages.ErrInvalid)
+		c.goal = goalAside
+	case *mcp.SubscribeParams:
+		c.goal, c.invalid = goalAside, required("URI", p.URI)
+	case *mcp.UnsubscribeParams:
+		c.goal, c.invalid = goalAside, required("URI", p.URI)
+	case *mcp.SetLoggingLevelParams:
+		c.goal = goalAside
+		if err := checkLogLevel(p.Level); err != nil {
+			c.invalid = fmt.Errorf("%w: the Level %w", messages.ErrInvalid, err)
 		}
-	case *mcp.ReadResourceParams, *mcp.CompleteParams:
+	case *mcp.CallToolParams, *mcp.GetPromptParams:
+		c.invalid = required("Name", c.name)
+	case *mcp.ReadResourceParams:
+		c.invalid = required("URI", p.URI)
+	case *mcp.CompleteParams:
 	default:
 		if c.goal = goalListing; c.list == "" {
 			c.method, c.invalid = cmp.Or(c.method, "the call"), fmt.Errorf("%w: %T is not the params of a request", messages.ErrInvalid, p)
@@ -120,6 +130,31 @@ func newRequest(ctx context.Context, params mcp.Params) *call {
 		c.invalid = fmt.Errorf("%w: %w", messages.ErrInvalid, err)
 	}
 	return c
+}
+
+// newDetachedRequest is newRequest for params that their owner may go on to change.
+func newDetachedRequest(ctx context.Context, params mcp.Params) *call {
+	params, invalid := protocol.Detach(params)
+	c := newRequest(ctx, params)
+	c.invalid = cmp.Or(invalid, c.invalid)
+	return c
+}
+
+func required(field, value string) error {
+	if value == "" {
+		return fmt.Errorf("%w: the %s is empty", messages.ErrInvalid, field)
+	}
+	return nil
+}
+
+// underWay reports whether a call has begun, in a way that Close lets it finish.
+func (c *call) underWay() bool {
+	for inner := range c.inner {
+		if inner.underWay() {
+			return true
+		}
+	}
+	return c.attempt != nil || c.rounds > 0 || (c.inner != nil && c.mayHaveRun)
 }
 
 // Progress implements [protocol.Owner].

@@ -17,6 +17,9 @@ type Requester struct {
 	// A URL is the server's text: show it, and open it only with the person's
 	// consent. Accept once they have finished there, since the call then goes on.
 	Elicit func(context.Context, *mcp.ElicitParams) (*mcp.ElicitResult, error)
+	// Sample answers a request for a model's completion, from a server that has
+	// opted in. It is routed, withdrawn and timed like a question.
+	Sample func(context.Context, *mcp.CreateMessageWithToolsParams) (*mcp.CreateMessageWithToolsResult, error)
 	// Progress takes a call's reports one at a time, in order, before the call returns.
 	Progress func(context.Context, *mcp.ProgressNotificationParams)
 }
@@ -26,6 +29,7 @@ type settings struct {
 	requester *requester
 	replay    Replay
 	timeout   time.Duration
+	manual    bool
 	askedBy   string
 }
 
@@ -60,6 +64,16 @@ func WithReplay(ctx context.Context, r Replay) context.Context {
 func WithCallTimeout(ctx context.Context, d time.Duration) context.Context {
 	s := settingsOf(ctx)
 	s.timeout = max(d, 0)
+	return s.in(ctx)
+}
+
+// WithManualInput returns a context whose calls return a modern server's
+// input_required result as it is, instead of asking the requester. To go on, at
+// any later time, repeat the call with its InputResponses and RequestState set.
+// A legacy server's questions still go to the requester.
+func WithManualInput(ctx context.Context) context.Context {
+	s := settingsOf(ctx)
+	s.manual = true
 	return s.in(ctx)
 }
 

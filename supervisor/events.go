@@ -32,6 +32,22 @@ func (k *keeper) reportPanicAt(origin messages.Origin, err error) {
 	}
 }
 
+// relay publishes an event that a session's connection has raised, from any goroutine.
+func (k *keeper) relay(origin messages.Origin, event messages.Event) {
+	switch e := event.(type) {
+	case *messages.Panicked:
+		k.reportPanicAt(origin, e.Err)
+		return
+	case *messages.ElicitationCompleted:
+		e.Origin = origin
+	case *messages.ResourceUpdated:
+		e.Origin = origin
+	case *messages.UpdatesMissed:
+		e.Origin = origin
+	}
+	k.emit(event)
+}
+
 // emit publishes an event and logs it, from any goroutine.
 func (k *keeper) emit(event messages.Event) {
 	k.events.Publish(event)

@@ -5,11 +5,14 @@ import (
 	"container/list"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcpvisor/mcpvisor/catalog"
 	"github.com/mcpvisor/mcpvisor/internal/guard"
 	"github.com/mcpvisor/mcpvisor/internal/health"
 	"github.com/mcpvisor/mcpvisor/internal/mail"
@@ -25,6 +28,8 @@ import (
 //	keeper_attempts.go   sending them, and judging what comes back
 //	keeper_questions.go  routing questions and their answers
 //	keeper_lists.go      keeping the listings
+//	keeper_tools.go      deciding which tools are offered
+//	keeper_standing.go   remembering subscriptions and the log level
 //	keeper_sessions.go   starting and replacing sessions
 //	keeper_stop.go       draining, closing and crashing
 type keeper struct {
@@ -34,6 +39,9 @@ type keeper struct {
 	policy  Policy
 	config  *protocol.Config
 	handle  *Session
+	lazy    bool
+	roots   []*mcp.Root
+	begun   chan struct{}   // closed once the actor has started
 	life    context.Context // ends when the keeper has stopped
 	endLife context.CancelFunc
 
@@ -59,11 +67,16 @@ type keeper struct {
 	resting  list.List                // calls that wait to be sent again after a passing fault
 	readers  list.List                // calls that wait for a listing
 	attempts map[*protocol.Call]*call // those that the session has, abandoned ones too
-	pings    int                      // in flight
+	asides   int                      // in flight
+	inner    int                      // of the calls, those that a wrapper made
 
 	questions map[*question]struct{}
 	lists     map[messages.List]*listState
 	senders   map[address]*sender
+	rules     toolRules
+	standing  standing
+	cached    *protocol.Listing // the tools that the cache had at the start
+	cachedAt  time.Time
 
 	drain       *drain
 	closers     []closer
@@ -96,12 +109,17 @@ func newKeeper(t *tree, server Server) (*keeper, error) {
 	if isRemote {
 		p.KeepAlive = cmp.Or(p.KeepAlive, time.Minute)
 	}
+	var roots []*mcp.Root
+	for _, root := range server.Roots {
+		roots = append(roots, new(*root))
+	}
 	life, endLife := context.WithCancel(context.Background())
 	return &keeper{
-		life: life, endLife: endLife,
+		life: life, endLife: endLife, lazy: server.Lazy, roots: roots, begun: make(chan struct{}),
 		tree: t, name: server.Name, policy: p, service: service,
 		config: &protocol.Config{
-			Settings: settings, Dialer: dialer, Client: t.options.Client,
+			Settings: settings, Dialer: dialer, Client: t.options.Client, Capabilities: server.capabilities(t.options),
+			Sending: t.options.SendingMiddleware, Receiving: t.options.ReceivingMiddleware,
 			MaxPages: p.MaxPages, MaxItems: p.MaxItems, MaxRequests: maxRoundSize + p.MaxInFlight,
 		},
 		handle: &Session{name: server.Name, root: t.system.Root, done: make(chan struct{})},
@@ -115,6 +133,11 @@ func newKeeper(t *tree, server Server) (*keeper, error) {
 		questions: map[*question]struct{}{},
 		lists:     map[messages.List]*listState{messages.Tools: {}},
 		senders:   map[address]*sender{},
+		rules: toolRules{
+			filter: catalog.Filter{Allow: slices.Clone(server.Tools.Allow), Deny: slices.Clone(server.Tools.Deny)},
+			pins:   maps.Collect(maps.All(server.Pins)), withdrawn: map[string]struct{}{},
+		},
+		standing: standing{subscriptions: map[string]struct{}{}, logLevel: server.LogLevel},
 	}, nil
 }
 
@@ -166,6 +189,10 @@ func (k *keeper) Receive(ctx actor.Context) {
 		k.admit(k.fromActor(m))
 	case *getStatus:
 		m.reply <- k.status()
+	case *approve:
+		k.approve(m)
+	case *wrapperReturned:
+		k.unwrapped(m)
 
 	case *mail.Connected:
 		k.connected(m)

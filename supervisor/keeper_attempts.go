@@ -25,13 +25,19 @@ func (k *keeper) dispatch() {
 			return
 		case c.ctx.Err() != nil:
 			k.fail(c, contextError(c.ctx))
-		case protocol.Continues(c.params) && !k.session.modern:
-			k.fail(c, fmt.Errorf("%w: the server does not speak the protocol version in which it asked", messages.ErrProtocol))
 		case c.lostTo != nil && !k.mayRepeat(c, k.isRepeatable(c)):
 			k.fail(c, c.lostTo) // the new session annotates the tool otherwise
 		default:
-			k.send(c)
+			k.sendIfFit(c)
 		}
+	}
+}
+
+func (k *keeper) sendIfFit(c *call) {
+	if err := k.unfit(c); err != nil {
+		k.fail(c, err)
+	} else {
+		k.send(c)
 	}
 }
 
@@ -45,22 +51,24 @@ func (k *keeper) send(c *call) {
 		k.emit(&messages.CallReplayed{Origin: k.origin(), Method: c.method, Name: c.name})
 	}
 	k.setAlarm(c)
-	if c.goal == goalPong {
-		k.pings++
-		k.actor.Send(k.session.pid, &mail.Ping{Values: c.ctx, Call: c.attempt})
-		return
+	if c.goal == goalAside {
+		k.asides++
+	} else {
+		c.attempt.Owner, k.line.flying[c] = c, struct{}{}
 	}
-	c.attempt.Owner = c
-	k.line.flying[c] = struct{}{}
-	k.actor.Send(k.session.pid, &mail.Call{Values: c.ctx, Call: c.attempt})
+	if c.method == "ping" {
+		k.actor.Send(k.session.pid, &mail.Ping{Values: c.ctx, Call: c.attempt})
+	} else {
+		k.actor.Send(k.session.pid, &mail.Call{Values: c.ctx, Call: c.attempt})
+	}
 }
 
 // land ends a call's attempt, and reports whether that may have reached the server.
 func (k *keeper) land(c *call) (sent bool) {
 	sent = c.attempt.Receipt.Withdraw()
 	c.attempt, c.mayHaveRun = nil, c.mayHaveRun || sent
-	if c.goal == goalPong {
-		k.pings--
+	if c.goal == goalAside {
+		k.asides--
 	}
 	delete(k.line.flying, c)
 	k.withdrawQuestions(c)
@@ -121,18 +129,19 @@ func (k *keeper) replied(c *call, m *mail.Finished) {
 		// breaker closed over a server whose every call hangs.
 		k.step(health.Answered)
 	}
-	if m.Err != nil {
+	round, wantsInput := protocol.RoundOf(m.Result)
+	switch {
+	case m.Err != nil:
 		if !k.askURLs(c, m.Err) {
 			k.fail(c, answered{m.Err})
 		}
-	} else if round, ok := protocol.RoundOf(m.Result); ok {
-		if k.session.modern && (len(round.Questions) > 0 || round.State != "") {
-			k.askRound(c, round)
-		} else {
-			// Going on would only send the same call again.
-			k.fail(c, fmt.Errorf("%w: the server wants input, but says not what, or not in a version that has such results", messages.ErrProtocol))
-		}
-	} else {
+	case wantsInput && (!k.session.modern || (len(round.Questions) == 0 && round.State == "")):
+		// Going on would only send the same call again.
+		k.fail(c, fmt.Errorf("%w: the server wants input, but says not what, or not in a version that has such results", messages.ErrProtocol))
+	case wantsInput && !c.manual:
+		k.askRound(c, round)
+	default:
+		k.standing.remember(c.params)
 		k.settle(c, outcome{result: m.Result})
 	}
 }

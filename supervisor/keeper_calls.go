@@ -26,7 +26,11 @@ func (k *keeper) admit(c *call) {
 	if c.goal == goalRestart {
 		k.restart(c)
 	}
-	k.pursue(c)
+	if c.goal == goalReply && c.outer == nil && k.options.Wrap != nil {
+		k.wrap(c)
+	} else if !k.settleAlone(c) {
+		k.pursue(c)
+	}
 	if c.settled {
 		return
 	}
@@ -46,9 +50,16 @@ func (k *keeper) objection(c *call) error {
 		return contextError(c.ctx)
 	case k.closing():
 		return errRemoved
+	case c.method == "tools/call" && !k.rules.filter.Allows(c.name):
+		return fmt.Errorf("%w: %s", messages.ErrWithheld, reasonDenied)
+	}
+	if c.outer != nil {
+		if err := k.adopt(c); err != nil {
+			return err
+		}
 	}
 	// Each kind has a bound of its own, so that a full queue does not shut out a ping.
-	others := k.parked.Len() + k.readers.Len() + k.pings
+	others := k.parked.Len() + k.readers.Len() + k.asides
 	if c.goal != goalReply {
 		if others >= max(k.policy.MaxQueued, minWaiters) {
 			return fmt.Errorf("%w: %d pings, listings and waits are open already", messages.ErrOverloaded, others)
@@ -62,7 +73,7 @@ func (k *keeper) objection(c *call) error {
 		}
 		c.number = nested
 	}
-	if queued := len(k.calls) - 1 - others - len(k.line.flying); queued >= k.policy.MaxQueued {
+	if queued := len(k.calls) - 1 - others - k.inner - len(k.line.flying); c.outer == nil && queued >= k.policy.MaxQueued {
 		return fmt.Errorf("%w: %d calls are queued already: make fewer at once, or raise Policy.MaxInFlight or Policy.MaxQueued",
 			messages.ErrOverloaded, queued)
 	}
@@ -78,6 +89,9 @@ const (
 
 // pursue moves a call that is not in flight towards its goal.
 func (k *keeper) pursue(c *call) {
+	if k.state == messages.Idle && (c.goal != goalListing || !k.hasListing(c.list)) {
+		k.step(health.Tick)
+	}
 	switch {
 	case c.goal == goalListing:
 		k.read(c)
@@ -93,8 +107,8 @@ func (k *keeper) pursue(c *call) {
 		k.line.join(c)
 	case k.state != messages.Ready:
 		c.waitIn(&k.parked)
-	case c.goal == goalPong:
-		k.send(c)
+	case c.goal == goalAside:
+		k.sendIfFit(c)
 	case c.goal == goalRefresh:
 		k.refresh(c)
 	}
@@ -106,7 +120,7 @@ func (k *keeper) passBreaker(c *call) bool {
 	switch {
 	case c.trial:
 		return true
-	case c.goal == goalReply, c.goal == goalPong && k.state == messages.Ready:
+	case c.goal == goalReply, c.method == "ping" && k.state == messages.Ready:
 		do := k.step(health.Call)
 		c.trial = do.Trial
 		if c.goal == goalReply {
@@ -130,7 +144,7 @@ func (k *keeper) deadline(c *call) (at time.Time, silence bool) {
 	switch {
 	case c.goal == goalReady, c.goal == goalRestart:
 		return time.Time{}, false
-	case c.goal == goalListing && k.lists[c.list].good != nil:
+	case c.goal == goalListing && k.hasListing(c.list):
 		return c.began.Add(freshListWait), false
 	case c.waitsIn == &k.resting:
 		return c.restUntil, false
@@ -147,7 +161,7 @@ func (k *keeper) deadline(c *call) (at time.Time, silence bool) {
 }
 
 func (k *keeper) patience(c *call) time.Duration {
-	if c.goal == goalPong {
+	if c.method == "ping" {
 		return cmp.Or(c.timeout, k.policy.ProbeTimeout)
 	}
 	return cmp.Or(c.timeout, k.policy.CallTimeout)
@@ -176,7 +190,7 @@ func (k *keeper) checkDue(c *call) {
 		k.fail(c, k.withReason(c, contextError(c.ctx)))
 	case at.IsZero() || time.Now().Before(at):
 		k.setAlarm(c)
-	case c.goal == goalListing && k.lists[c.list].good != nil:
+	case c.goal == goalListing && k.hasListing(c.list):
 		k.serve(c)
 	case c.waitsIn == &k.resting:
 		c.stopWaiting()
@@ -189,7 +203,7 @@ func (k *keeper) checkDue(c *call) {
 
 func (k *keeper) timeOut(c *call, silence bool) {
 	err := fmt.Errorf("%w: it took more than %v in all (Policy.MaxCallTime)", messages.ErrTimeout, k.policy.MaxCallTime)
-	if c.goal == goalPong && silence {
+	if c.method == "ping" && silence {
 		err = fmt.Errorf("%w: no reply within %v (Policy.ProbeTimeout)", messages.ErrTimeout, k.patience(c))
 	} else if silence {
 		err = fmt.Errorf("%w: no reply and no progress for %v (Policy.CallTimeout)", messages.ErrTimeout, k.patience(c))
@@ -223,7 +237,8 @@ func contextError(ctx context.Context) error {
 }
 
 func (k *keeper) fail(c *call, cause error) {
-	k.abandon(c, false) // first, since it fixes the verdict
+	k.abandon(c, false) // first, since these fix the verdict
+	k.unwrap(c)
 	k.settle(c, outcome{err: c.failure(k.name, cause)})
 }
 
@@ -242,6 +257,9 @@ func (k *keeper) settle(c *call, o outcome) {
 		c.unwatch()
 	}
 	k.withdrawQuestions(c)
+	if k.unwrap(c); c.outer != nil {
+		k.disown(c)
+	}
 	k.deliver(c, o)
 	k.endTrial(c)
 }

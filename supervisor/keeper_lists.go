@@ -23,10 +23,12 @@ const (
 
 // A listState is one listing that somebody has asked for. Tools always count as asked for.
 type listState struct {
-	good      *protocol.Listing // the last one
-	fetchedAt time.Time
-	err       error // of the last fetch
-	outdated  bool  // since the last fetch began
+	good          *protocol.Listing // the last one
+	offered       *protocol.Listing // and what readers get of it
+	ofThisSession bool
+	fetchedAt     time.Time
+	err           error // of the last fetch
+	outdated      bool  // since the last fetch began
 
 	// At most one fetch runs. They are numbered, so that a call can wait for one that began after it came.
 	begun    uint64
@@ -43,7 +45,7 @@ func (l *listState) status() messages.ListStatus {
 	if l.good == nil {
 		return messages.ListStatus{Err: l.err}
 	}
-	return messages.ListStatus{Items: len(l.good.Items), Withheld: slices.Clone(l.good.Withheld), Err: l.err}
+	return messages.ListStatus{Items: len(l.offered.Items), Withheld: slices.Clone(l.offered.Withheld), Err: l.err}
 }
 
 func (l *listState) stopAlarm() {
@@ -51,6 +53,13 @@ func (l *listState) stopAlarm() {
 		l.alarm.Stop()
 		l.alarm = nil
 	}
+}
+
+// hasListing reports whether there is a listing to give a reader. One from the
+// cache will do only until the server is started.
+func (k *keeper) hasListing(list messages.List) bool {
+	l := k.lists[list]
+	return l != nil && l.good != nil && (l.good != k.cached || k.state == messages.Idle)
 }
 
 // read gives a call a listing, now if it can.
@@ -61,7 +70,7 @@ func (k *keeper) read(c *call) {
 		k.lists[c.list] = l
 	}
 	switch ready := k.state == messages.Ready; {
-	case l.good != nil && (!ready || (l.fresh() && !l.fetching)):
+	case k.hasListing(c.list) && (!ready || (l.fresh() && !l.fetching)):
 		k.serve(c)
 	case ready && l.fetching && !l.outdated:
 		c.needs = map[messages.List]uint64{c.list: l.begun}
@@ -77,7 +86,7 @@ func (k *keeper) read(c *call) {
 	}
 }
 
-func (k *keeper) serve(c *call) { k.settle(c, outcome{listing: k.lists[c.list].good}) }
+func (k *keeper) serve(c *call) { k.settle(c, outcome{listing: k.lists[c.list].offered}) }
 
 func (k *keeper) refresh(c *call) { k.awaitFetch(c, slices.Collect(maps.Keys(k.lists))...) }
 
@@ -123,7 +132,7 @@ func (k *keeper) listChanged(list messages.List) {
 func (k *keeper) relist(tools *mail.Listed) {
 	for list, l := range k.lists {
 		l.stopAlarm()
-		l.outdated = list != messages.Tools
+		l.outdated, l.ofThisSession = list != messages.Tools, false
 	}
 	k.record(tools)
 }
@@ -154,11 +163,12 @@ func (k *keeper) record(m *mail.Listed) {
 		k.fetchLater(m.List, l.delay)
 		return
 	}
-	changed := !m.Listing.Same(l.good)
-	l.good, l.fetchedAt, l.delay = m.Listing, time.Now(), 0
-	if changed {
-		k.emit(&messages.ListChanged{Origin: k.origin(), List: m.List})
+	shelf := k.handle.tools.Load()
+	k.offer(m.List, m.Listing)
+	if m.List == messages.Tools && (k.handle.tools.Load() != shelf || time.Since(k.cachedAt) > k.options.CacheTTL/10) {
+		k.storeCache(m.Listing)
 	}
+	l.ofThisSession, l.fetchedAt, l.delay = true, time.Now(), 0
 	if l.outdated {
 		k.fetchLater(m.List, coalesceChanges)
 	}
@@ -168,7 +178,7 @@ func (k *keeper) record(m *mail.Listed) {
 func (k *keeper) fetched(c *call, m *mail.Listed) {
 	delete(c.needs, m.List)
 	switch {
-	case c.goal == goalListing && k.lists[m.List].good != nil:
+	case c.goal == goalListing && k.hasListing(m.List):
 		k.serve(c)
 	case m.Err != nil && isAnswer(m.Err):
 		k.fail(c, answered{fmt.Errorf("listing %s: %w", m.List, m.Err)})

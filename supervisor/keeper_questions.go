@@ -64,8 +64,11 @@ var errWithdrawn = errors.New("the question was withdrawn")
 
 // relayQuestion runs on the goroutine that the SDK gives a server's request.
 func (k *keeper) relayQuestion(ctx context.Context, params mcp.InputRequest, causes []*protocol.Call) (mcp.Result, error) {
-	if err := checkQuestion(params); err != nil {
+	if err := k.checkQuestion(params); err != nil {
 		return nil, &jsonrpc.Error{Code: jsonrpc.CodeInvalidParams, Message: err.Error()}
+	}
+	if _, wantsRoots := params.(*mcp.ListRootsParams); wantsRoots {
+		return &mcp.ListRootsResult{Roots: k.roots}, nil
 	}
 	reply := make(chan *answer, 1)
 	k.post(&asked{ctx: ctx, params: params, causes: causes, reply: reply})
@@ -116,7 +119,7 @@ func (k *keeper) beginRound(c *call, size int) bool {
 // holds no slot, and needs no session.
 func (k *keeper) askRound(c *call, round protocol.Round) {
 	for _, params := range round.Questions {
-		if err := checkQuestion(params); err != nil {
+		if err := k.checkQuestion(params); err != nil {
 			k.fail(c, fmt.Errorf("%w: %w", messages.ErrProtocol, err))
 			return
 		}
@@ -137,7 +140,7 @@ func (k *keeper) askRound(c *call, round protocol.Round) {
 // round of questions, once for each call.
 func (k *keeper) askURLs(c *call, err error) bool {
 	urls, isURLs, malformed := mcp.ParseURLElicitationRequiredError(err)
-	if !isURLs || malformed != nil || c.retriedURLs || c.goal != goalReply {
+	if !isURLs || malformed != nil || c.retriedURLs || c.goal != goalReply || k.options.NoElicitation {
 		return false
 	}
 	c.urlError, c.retriedURLs = err, true

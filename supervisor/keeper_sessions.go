@@ -41,8 +41,13 @@ func (k *keeper) started() {
 		k.recover()
 		return
 	}
+	defer close(k.begun)
 	k.self = k.actor.Self()
-	k.step(health.Tick)
+	if k.offerCached(); k.lazy {
+		k.setState(messages.Idle)
+	} else {
+		k.step(health.Tick)
+	}
 }
 
 // step feeds the machine an event, and does what it says.
@@ -115,10 +120,8 @@ func (k *keeper) startSession() {
 	k.generation++
 	origin := k.origin()
 	spec := mail.Spec{
-		Generation: k.generation, Config: k.config, Era: k.era,
-		Hooks: protocol.Hooks{Ask: k.relayQuestion, Completed: func(id string) {
-			k.emit(&messages.ElicitationCompleted{Origin: now(origin), ID: id})
-		}},
+		Generation: k.generation, Config: k.config, Era: k.era, Standing: k.standing.snapshot(),
+		Hooks:        protocol.Hooks{Ask: k.relayQuestion, Event: func(event messages.Event) { k.relay(now(origin), event) }},
 		StartTimeout: k.policy.StartTimeout, ProbeTimeout: k.policy.ProbeTimeout, RefreshTimeout: k.policy.RefreshTimeout,
 		KeepAlive: k.policy.KeepAlive, IsFailure: k.policy.IsFailure,
 		Gone: make(chan struct{}),
@@ -133,10 +136,15 @@ func (k *keeper) connected(m *mail.Connected) {
 		return
 	}
 	k.session.connected, k.session.modern = true, m.Modern
-	k.hello, k.era, k.line.unlinked = m.Hello, m.Era, !m.Linked
+	asks := k.config.Capabilities
+	k.hello, k.era, k.line.unlinked = m.Hello, m.Era, !m.Linked && (asks.Elicitation != nil || asks.Sampling != nil)
+	k.handle.hello.Store(m.Hello)
 	k.step(health.Connected)
 	k.relist(&m.Tools)
 	k.setState(messages.Ready)
+	if uris := k.standing.snapshot().Subscriptions; len(uris) > 0 {
+		k.emit(&messages.UpdatesMissed{Origin: k.origin(), URIs: uris})
+	}
 	for _, c := range waiting(&k.parked) {
 		if c.goal == goalRestart {
 			k.settle(c, outcome{})

@@ -70,8 +70,7 @@ func (k *keeper) close(m *messages.Close) {
 	if !k.closing() {
 		k.beginDrain(timeLeft(ctx), true)
 		for _, c := range k.openCalls() {
-			// A call that is in the middle of its questions has begun, and may finish.
-			if c.attempt == nil && len(c.questions) == 0 && c.rounds == 0 {
+			if !c.underWay() {
 				k.fail(c, errRemoved)
 			}
 		}
@@ -158,6 +157,8 @@ func (k *keeper) finish() {
 	}
 	event := &messages.StateChanged{Origin: k.origin(), State: messages.Closed}
 	announce := func() {
+		k.handle.tools.Store(nil)
+		k.shelved.Add(1)
 		k.emit(event)
 		close(k.handle.done)
 		for _, c := range closers {
@@ -220,7 +221,7 @@ func (k *keeper) recover() {
 		k.fail(c, cause)
 	}
 	k.withdrawAllQuestions()
-	k.pings = 0
+	k.asides = 0
 	clear(k.attempts)
 	clear(k.line.flying)
 	clear(k.line.abandoned)

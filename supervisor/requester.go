@@ -22,7 +22,7 @@ func (r *requester) listens() bool { return r != nil && (r.pid != nil || r.Progr
 
 // asker returns the call's requester if that can answer questions, and otherwise nil.
 func (c *call) asker() *requester {
-	if r := c.requester; r != nil && (r.pid != nil || r.Elicit != nil) {
+	if r := c.requester; r != nil && (r.pid != nil || r.Elicit != nil || r.Sample != nil) {
 		return r
 	}
 	return nil
@@ -36,20 +36,39 @@ func (k *keeper) callbackContext(ctx context.Context) context.Context {
 
 // put hands a question to whoever is to answer it. c is its call, if it has one.
 func (k *keeper) put(ctx context.Context, q *question, c *call, reply func(mcp.Result, error)) {
-	to := &requester{Requester: k.options.Fallback}
-	if c != nil && c.asker() != nil {
-		to = c.asker()
+	to := new(requester)
+	if c != nil && c.requester != nil {
+		to = c.requester
 	}
-	params := q.params.(*mcp.ElicitParams)
-	switch {
-	case to.pid != nil:
-		k.tell(to.pid, &messages.Elicit{Context: ctx, Server: k.name, Request: c.request, Params: params,
-			Reply: func(result *mcp.ElicitResult, err error) { reply(result, err) }})
-	case to.Elicit != nil:
-		k.spawn(func() { reply(guard.Call(func() (*mcp.ElicitResult, error) { return to.Elicit(ctx, params) })) })
-	default:
-		reply(&mcp.ElicitResult{Action: "decline"}, nil)
+	switch params := q.params.(type) {
+	case *mcp.ListRootsParams:
+		reply(&mcp.ListRootsResult{Roots: k.roots}, nil)
+	case *mcp.ElicitParams:
+		if to.pid != nil {
+			k.tell(to.pid, &messages.Elicit{Context: ctx, Server: k.name, Request: c.request, Params: params,
+				Reply: func(result *mcp.ElicitResult, err error) { reply(result, err) }})
+		} else if !callBack(ctx, k, params, reply, to.Elicit, k.options.Fallback.Elicit) {
+			reply(&mcp.ElicitResult{Action: "decline"}, nil)
+		}
+	case *mcp.CreateMessageWithToolsParams:
+		if to.pid != nil {
+			k.tell(to.pid, &messages.Sample{Context: ctx, Server: k.name, Request: c.request, Params: params,
+				Reply: func(result *mcp.CreateMessageWithToolsResult, err error) { reply(result, err) }})
+		} else {
+			callBack(ctx, k, params, reply, to.Sample, k.options.Fallback.Sample)
+		}
 	}
+}
+
+// callBack runs the first of the host's functions that is set, and reports whether any was.
+func callBack[P any, R mcp.Result](ctx context.Context, k *keeper, params P, reply func(mcp.Result, error), funcs ...func(context.Context, P) (R, error)) bool {
+	for _, f := range funcs {
+		if f != nil {
+			k.spawn(func() { reply(guard.Call(func() (R, error) { return f(ctx, params) })) })
+			return true
+		}
+	}
+	return false
 }
 
 // feedPatience is how long a result waits for a slow Progress function to catch up.

@@ -1,12 +1,17 @@
 package supervisor
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"reflect"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcpvisor/mcpvisor/catalog"
 	"github.com/mcpvisor/mcpvisor/transport"
 )
 
@@ -19,6 +24,24 @@ type Server struct {
 	Transport transport.Transport
 	// Policy holds its limits and timeouts. The zero value is the defaults.
 	Policy Policy
+	// Lazy keeps it from starting until it is needed. Meanwhile the catalog has its
+	// tools from the cache, if they are there.
+	Lazy bool
+
+	// Tools says which of its tools are listed, and may be called.
+	Tools catalog.Filter
+	// Pins maps tools to their digests in the catalog. A tool whose definition has
+	// another digest is withheld until [Session.Approve]. Other tools are not affected.
+	Pins map[string]string
+
+	// Roots are the file:// locations that it is told to work in. With none, the
+	// capability is not declared, and the server keeps to its own configuration.
+	Roots []*mcp.Root
+	// Sampling lets it ask the host's model, if [Options.Fallback] has a Sample function.
+	Sampling bool
+	// LogLevel is the least level that it is asked to log, if it declares logging.
+	// What it logs goes to [Options.Logger].
+	LogLevel mcp.LoggingLevel
 }
 
 const maxName = 256
@@ -36,5 +59,33 @@ func (s Server) check() error {
 	case reflect.ValueOf(s.Transport).Kind() == reflect.Pointer && reflect.ValueOf(s.Transport).IsNil():
 		return errors.New("Transport is a nil pointer")
 	}
+	for i, root := range s.Roots {
+		if root == nil || !strings.HasPrefix(root.URI, "file://") {
+			return fmt.Errorf("Roots[%d] has no file:// URI", i)
+		}
+	}
+	for tool, digest := range s.Pins {
+		if !strings.HasPrefix(digest, "sha256:") {
+			return fmt.Errorf("Pins[%q] is not a digest from the catalog", tool)
+		}
+	}
+	if err := checkLogLevel(cmp.Or(s.LogLevel, "info")); err != nil {
+		return fmt.Errorf("LogLevel %w", err)
+	}
 	return nil
+}
+
+// capabilities returns what the client declares to the server: no more than the host has given.
+func (s Server) capabilities(o Options) *mcp.ClientCapabilities {
+	var c mcp.ClientCapabilities
+	if !o.NoElicitation {
+		c.Elicitation = &mcp.ElicitationCapabilities{Form: &mcp.FormElicitationCapabilities{}, URL: &mcp.URLElicitationCapabilities{}}
+	}
+	if s.Sampling && o.Fallback.Sample != nil {
+		c.Sampling = &mcp.SamplingCapabilities{}
+	}
+	if len(s.Roots) > 0 {
+		c.RootsV2 = &mcp.RootCapabilities{}
+	}
+	return &c
 }

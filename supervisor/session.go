@@ -1,14 +1,13 @@
 package supervisor
 
 import (
-	"cmp"
 	"context"
 	"iter"
+	"sync/atomic"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mcpvisor/mcpvisor/internal/protocol"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
 
@@ -19,6 +18,10 @@ type Session struct {
 	name string
 	root *actor.RootContext
 	pid  *actor.PID
+
+	// The keeper publishes these, so that reading them never waits.
+	hello atomic.Pointer[mcp.InitializeResult]
+	tools atomic.Pointer[shelf]
 
 	done     chan struct{} // closed when nothing is left of the server; the rest is set before
 	final    messages.Status
@@ -98,8 +101,35 @@ func (s *Session) ResourceTemplates(ctx context.Context, params *mcp.ListResourc
 
 // Ping makes a round trip to the server, in either era. It never waits behind a call.
 func (s *Session) Ping(ctx context.Context, params *mcp.PingParams) error {
-	_, err := request[mcp.Result](ctx, s, params)
-	return err
+	return s.do(newDetachedRequest(ctx, params)).err
+}
+
+// Subscribe asks for a [messages.ResourceUpdated] event whenever a resource
+// changes. The subscription is restored after every restart.
+func (s *Session) Subscribe(ctx context.Context, params *mcp.SubscribeParams) error {
+	return s.do(newDetachedRequest(ctx, params)).err
+}
+
+// Unsubscribe ends a subscription. Even if it fails, the subscription is not restored again.
+func (s *Session) Unsubscribe(ctx context.Context, params *mcp.UnsubscribeParams) error {
+	return s.do(newDetachedRequest(ctx, params)).err
+}
+
+// SetLoggingLevel replaces the server's LogLevel, in either era, and for later sessions too.
+func (s *Session) SetLoggingLevel(ctx context.Context, params *mcp.SetLoggingLevelParams) error {
+	return s.do(newDetachedRequest(ctx, params)).err
+}
+
+// InitializeResult returns the server's identity, capabilities and instructions,
+// in either era, as it last gave them or the cache has them. It is nil before that. Do not change it.
+func (s *Session) InitializeResult() *mcp.InitializeResult { return s.hello.Load() }
+
+// Approve pins a tool to a digest, which [Session.Status] gives for a tool that
+// is withheld. To outlast the host's restart, it must also be put in the server's Pins.
+func (s *Session) Approve(tool, digest string) {
+	done := make(chan struct{}, 1)
+	s.root.Send(s.pid, &approve{tool: tool, digest: digest, done: done})
+	await(done, s.done, struct{}{})
 }
 
 // Refresh fetches the tools again, and each other listing that has been read.
@@ -125,10 +155,7 @@ func (s *Session) Status() messages.Status {
 }
 
 func request[R mcp.Result](ctx context.Context, s *Session, params mcp.Params) (R, error) {
-	params, invalid := protocol.Detach(params)
-	c := newRequest(ctx, params)
-	c.invalid = cmp.Or(invalid, c.invalid)
-	o := s.do(c)
+	o := s.do(newDetachedRequest(ctx, params))
 	result, _ := o.value().(R)
 	return result, o.err
 }

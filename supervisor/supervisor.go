@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -15,6 +17,7 @@ import (
 
 	"github.com/mcpvisor/mcpvisor/internal/guard"
 	"github.com/mcpvisor/mcpvisor/internal/hub"
+	"github.com/mcpvisor/mcpvisor/internal/listcache"
 	"github.com/mcpvisor/mcpvisor/internal/logs"
 	"github.com/mcpvisor/mcpvisor/internal/proc"
 	"github.com/mcpvisor/mcpvisor/internal/version"
@@ -34,6 +37,20 @@ type Options struct {
 	// Fallback answers the questions that have no call, or whose call has no
 	// requester that can answer. Without it they are declined. Its Progress is not used.
 	Fallback Requester
+	// NoElicitation tells servers that the host cannot ask anyone.
+	NoElicitation bool
+
+	// Wrap stands around every call.
+	Wrap Wrapper
+	// SendingMiddleware and ReceivingMiddleware are added to every session's SDK
+	// client. They see each attempt, the handshake and the probes. Notifications
+	// pass through them one at a time, and hold up their server meanwhile.
+	SendingMiddleware, ReceivingMiddleware []mcp.Middleware
+
+	// CacheDir is where listings of tools are also cached on disk. Empty means in memory only.
+	CacheDir string
+	// CacheTTL is how long a cached listing is used. Negative means never (5 min).
+	CacheTTL time.Duration
 }
 
 // A Supervisor keeps a set of servers running.
@@ -41,6 +58,7 @@ type Supervisor struct {
 	*tree
 	root     *actor.PID
 	rootDone chan struct{}
+	snapshot atomic.Pointer[snapshot]
 	release  func() error // frees what the tree shares, once
 }
 
@@ -52,7 +70,9 @@ type tree struct {
 	events    hub.Hub
 	log       logs.Log
 	warden    proc.Warden
-	shared    sync.Map       // the transports' own
+	shared    sync.Map // the transports' own
+	cache     *listcache.Cache
+	shelved   atomic.Uint64  // counts the changes to the catalog
 	callbacks sync.WaitGroup // the goroutines that keepers start
 }
 
@@ -63,8 +83,13 @@ func New(options Options) (*Supervisor, error) {
 	} else if options.Client.Name == "" {
 		return nil, errors.New("supervisor: Options.Client.Name is empty")
 	}
+	options.CacheTTL = cmp.Or(options.CacheTTL, 5*time.Minute)
+	cache, err := listcache.New(options.CacheDir)
+	if err != nil {
+		return nil, fmt.Errorf("supervisor: Options.CacheDir: %w", err)
+	}
 	log, stopLog := logs.Start(options.Logger)
-	t := &tree{options: options, system: options.ActorSystem, log: log}
+	t := &tree{cache: cache, options: options, system: options.ActorSystem, log: log}
 	if t.system == nil {
 		t.system = actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
 			return log.Slog("protoactor", func(s string) string { return s })
@@ -87,10 +112,16 @@ func New(options Options) (*Supervisor, error) {
 func (s *Supervisor) Add(server Server) (*Session, error) {
 	k, err := newKeeper(s.tree, server)
 	if err == nil {
+		k.loadCache()
 		added := make(chan error, 1)
 		s.system.Root.Send(s.root, &addServer{keeper: k, added: added})
 		if err, _ = await(added, s.rootDone, errSupervisorClosed); err == nil {
+			await(k.begun, k.handle.done, struct{}{})
+			s.shelved.Add(1) // its cached tools may have been shelved before it could be found
 			return k.handle, nil
+		}
+		if k.service != nil {
+			_ = k.service.Close(context.Background())
 		}
 	}
 	return nil, fmt.Errorf("server %q: %w", server.Name, err)

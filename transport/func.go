@@ -25,17 +25,24 @@ func (f Func) Dialer(settings *wire.Settings) (wire.Dialer, error) {
 	if f == nil {
 		return nil, errors.New("the function is nil")
 	}
-	return wire.DialFunc(func(ctx context.Context) (wire.Link, error) {
-		life, end := context.WithCancel(context.WithoutCancel(ctx))
-		defer context.AfterFunc(ctx, end)()
-		link, err := guard.Await(ctx,
-			func() (wire.Link, error) { return f.open(life, end, settings) },
-			func(late wire.Link) { _ = late.End(ctx) })
-		if err != nil {
-			end()
-		}
-		return link, err
-	}), nil
+	return funcDialer{f, settings}, nil
+}
+
+type funcDialer struct {
+	f        Func
+	settings *wire.Settings
+}
+
+func (d funcDialer) Dial(ctx context.Context) (wire.Link, error) {
+	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer context.AfterFunc(ctx, end)()
+	link, err := guard.Await(ctx,
+		func() (wire.Link, error) { return d.f.open(life, end, d.settings) },
+		func(late wire.Link) { _ = late.End(ctx) })
+	if err != nil {
+		end()
+	}
+	return link, err
 }
 
 func (f Func) open(life context.Context, end context.CancelFunc, settings *wire.Settings) (wire.Link, error) {

@@ -194,6 +194,18 @@ func (d *httpDialer) dropConnections() {
 	}
 }
 
+func (d *httpDialer) Identity(ctx context.Context) ([]string, bool) {
+	if d.pool == nil {
+		return nil, false // the host's client may add credentials of its own
+	}
+	headers, err := d.remote.Headers()
+	var token string
+	if err == nil && d.remote.Tokens != nil {
+		token, err = d.remote.Tokens.Token(ctx)
+	}
+	return []string{d.remote.URL.String(), fmt.Sprintf("%q", headers), token}, err == nil
+}
+
 func (d *httpDialer) Distrust() {}
 
 func (d *httpDialer) Reset() {

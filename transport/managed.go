@@ -158,6 +158,12 @@ func (s *service) stop(ctx context.Context) error {
 	return err
 }
 
+func (d *managedDialer) Identity(ctx context.Context) ([]string, bool) {
+	process, known := stdioDialer{d.service.command, d.remote.Settings}.Identity(ctx)
+	remote, alsoKnown := d.httpDialer.Identity(ctx)
+	return append(process, remote...), known && alsoKnown
+}
+
 func (d *managedDialer) Distrust() {
 	if process := d.last.Load(); process != nil {
 		process.condemned.Store(true)

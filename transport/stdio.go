@@ -1,11 +1,13 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -38,6 +40,9 @@ type Stdio struct {
 	// DenyEnv lists the host's variables that are not passed on, as patterns in
 	// which * matches anything, such as "AWS_*". Letter case is ignored.
 	DenyEnv []string
+
+	// Confine is checked at each start.
+	Confine Confinement
 }
 
 // String names the command alone, since the rest may hold secrets.
@@ -52,13 +57,27 @@ func (s Stdio) Dialer(settings *wire.Settings) (wire.Dialer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return wire.DialFunc(func(context.Context) (wire.Link, error) {
-		c, err := s.start(settings, false)
-		if err != nil {
-			return nil, err
-		}
-		return &processLink{Stream: wire.NewStream(c, c, settings), child: c}, nil
-	}), nil
+	return stdioDialer{s, settings}, nil
+}
+
+type stdioDialer struct {
+	command  Stdio
+	settings *wire.Settings
+}
+
+func (d stdioDialer) Dial(context.Context) (wire.Link, error) {
+	c, err := d.command.start(d.settings, false)
+	if err != nil {
+		return nil, err
+	}
+	return &processLink{Stream: wire.NewStream(c, c, d.settings), child: c}, nil
+}
+
+func (d stdioDialer) Identity(context.Context) ([]string, bool) {
+	s := d.command
+	env, envErr := s.environment(d.settings.Secrets)
+	dir, dirErr := filepath.Abs(s.Dir)
+	return []string{s.Command, fmt.Sprintf("%q %q %q %q", s.Args, env, s.Confine.Roots, s.Confine.DataDir), dir}, envErr == nil && dirErr == nil
 }
 
 // checked returns a copy of s that shares nothing with it, if s is valid.
@@ -75,7 +94,9 @@ func (s Stdio) checked() (Stdio, error) {
 	}
 	s.Args, s.DenyEnv = slices.Clone(s.Args), slices.Clone(s.DenyEnv)
 	s.Env, s.EnvFrom = maps.Clone(s.Env), maps.Clone(s.EnvFrom)
-	return s, s.checkEnv()
+	var err error
+	s.Confine, err = s.Confine.checked()
+	return s, cmp.Or(err, s.checkEnv())
 }
 
 func hasNUL(s string) bool { return strings.ContainsRune(s, 0) }
@@ -93,11 +114,12 @@ func (s Stdio) start(settings *wire.Settings, mergeStdout bool) (*child, error) 
 		return nil, err
 	}
 	settings.Secrets.AddArgs(s.Args)
+	spec := proc.Spec{Command: s.Command, Args: s.Args, Dir: s.Dir, Env: env, Stderr: settings.Output, MergeStdout: mergeStdout}
+	if err := s.Confine.apply(&spec); err != nil {
+		return nil, err
+	}
 	mark := settings.Output.Mark()
-	process, err := settings.Warden.Start(proc.Spec{
-		Command: s.Command, Args: s.Args, Dir: s.Dir, Env: env,
-		Stderr: settings.Output, MergeStdout: mergeStdout,
-	})
+	process, err := settings.Warden.Start(spec)
 	if err != nil {
 		return nil, err
 	}

@@ -16,7 +16,8 @@ type Spec struct {
 	Generation uint64
 	Config     *protocol.Config
 	Hooks      protocol.Hooks
-	Era        protocol.Era
+	Era protocol.Era
+	Standing protocol.Standing
 
 	StartTimeout, ProbeTimeout, RefreshTimeout time.Duration
 	// KeepAlive is the time between probes of an idle server, if it is positive.

@@ -117,7 +117,9 @@ func Clone(params mcp.Params) mcp.Params {
 // caller may reuse what it passed as soon as its call returns. It runs the
 // host's marshalers.
 func Detach(params mcp.Params) (mcp.Params, error) {
-	params = Clone(params)
+	if params = Clone(params); params == nil {
+		return nil, nil
+	}
 	if meta := params.GetMeta(); len(meta) > 0 {
 		var clone map[string]any
 		raw, err := marshal(meta)
@@ -169,6 +171,22 @@ func marshal(v any) ([]byte, error) {
 	encoder.SetEscapeHTML(false)
 	err := guard.Do(func() error { return encoder.Encode(v) })
 	return bytes.TrimSpace(b.Bytes()), err
+}
+
+// Answers reports whether result is of the type that a call with params returns.
+func Answers(params mcp.Params, result mcp.Result) bool {
+	var ok bool
+	switch params.(type) {
+	case *mcp.CallToolParams:
+		_, ok = result.(*mcp.CallToolResult)
+	case *mcp.GetPromptParams:
+		_, ok = result.(*mcp.GetPromptResult)
+	case *mcp.ReadResourceParams:
+		_, ok = result.(*mcp.ReadResourceResult)
+	case *mcp.CompleteParams:
+		_, ok = result.(*mcp.CompleteResult)
+	}
+	return ok && !reflect.ValueOf(result).IsNil()
 }
 
 // A Round is an input_required result: what the server needs before it goes on.

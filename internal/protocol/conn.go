@@ -12,6 +12,7 @@ package protocol
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -30,7 +31,10 @@ type Config struct {
 	*wire.Settings
 	Dialer wire.Dialer
 
-	Client *mcp.Implementation
+	Client       *mcp.Implementation
+	Capabilities *mcp.ClientCapabilities
+	// Sending and Receiving are the host's middleware.
+	Sending, Receiving []mcp.Middleware
 	// MaxPages and MaxItems bound one listing.
 	MaxPages, MaxItems int
 	// MaxRequests bounds the server's requests that are open at once.
@@ -41,8 +45,8 @@ type Config struct {
 type Hooks struct {
 	// Changed is told that a listing is out of date, once until it is next fetched.
 	Changed func(messages.List)
-	// Completed is told that a URL question's business is done.
-	Completed func(elicitationID string)
+	// Event takes an event whose Origin is yet to be filled in.
+	Event func(messages.Event)
 	// Ask answers an inline question. It has a goroutine of its own, and may block
 	// until ctx ends. causes holds every call that the question could belong to.
 	Ask func(ctx context.Context, question mcp.InputRequest, causes []*Call) (mcp.Result, error)
@@ -60,9 +64,13 @@ type Conn struct {
 	meta    mcp.Meta // what a modern request must say about the client
 	era     Era
 
-	tasks   sync.WaitGroup
-	tools   atomic.Pointer[Listing] // the last, if it says what to mirror into headers
-	changed map[messages.List]*atomic.Bool
+	subscribed subscriptions
+	logLevel   atomic.Pointer[mcp.LoggingLevel]
+
+	spawning sync.Mutex // so that no task begins once End waits for them
+	tasks    sync.WaitGroup
+	tools    atomic.Pointer[Listing] // the last, if it says what to mirror into headers
+	changed  map[messages.List]*atomic.Bool
 }
 
 // New returns a connection that is yet to be opened.
@@ -98,7 +106,9 @@ func (c *Conn) End(ctx context.Context) error {
 	if c.tap == nil {
 		return nil
 	}
+	c.spawning.Lock()
 	c.tap.lose(messages.ErrClosed)
+	c.spawning.Unlock()
 	err := c.tap.link.End(ctx)
 	session := c.session
 	if !guard.Finish(func() {
@@ -112,12 +122,33 @@ func (c *Conn) End(ctx context.Context) error {
 	return err
 }
 
+// spawn runs f on a goroutine that End waits for, unless the connection has been lost.
+func (c *Conn) spawn(f func()) {
+	c.spawning.Lock()
+	defer c.spawning.Unlock()
+	if c.tap.life.Err() == nil {
+		c.tasks.Go(f)
+	}
+}
+
 // Do makes a call. Whether one that failed was sent is on its receipt.
 func (c *Conn) Do(ctx context.Context, call *Call) (mcp.Result, error) {
-	tool, isTool := call.Params.(*mcp.CallToolParams)
-	if !isTool || !c.mirrors() {
-		return c.do(ctx, call)
+	switch p := call.Params.(type) {
+	case *mcp.SubscribeParams:
+		return nil, c.subscribe(ctx, call, p.URI)
+	case *mcp.UnsubscribeParams:
+		return nil, c.unsubscribe(ctx, call, p.URI)
+	case *mcp.SetLoggingLevelParams:
+		return nil, c.setLogLevel(ctx, call, p.Level)
+	case *mcp.CallToolParams:
+		if c.mirrors() {
+			return c.callMirrored(ctx, call, p)
+		}
 	}
+	return c.do(ctx, call)
+}
+
+func (c *Conn) callMirrored(ctx context.Context, call *Call, tool *mcp.CallToolParams) (mcp.Result, error) {
 	used := c.mirrorsFor(tool.Name)
 	result, err := c.do(ctx, call)
 	if err != nil && errors.Is(err, &jsonrpc.Error{Code: mcp.CodeHeaderMismatch}) && c.mirrorsChanged(ctx, tool.Name, used) {
@@ -137,6 +168,9 @@ func (c *Conn) do(ctx context.Context, call *Call) (mcp.Result, error) {
 	}
 	if c.Modern() {
 		maps.Copy(meta, c.meta)
+		if level := c.logLevel.Load(); level != nil && meta[mcp.MetaKeyLogLevel] == nil {
+			meta[mcp.MetaKeyLogLevel] = *level
+		}
 	}
 	if call.Owner != nil {
 		// Progress keeps a call alive, so it is asked for even if nobody listens.
@@ -152,9 +186,13 @@ func (c *Conn) do(ctx context.Context, call *Call) (mcp.Result, error) {
 	method, _ := Method(params)
 	// The ClientSession's own methods would serve and fill caches that go stale
 	// and grow without bound, so requests enter just below them.
-	return guard.Call(func() (mcp.Result, error) {
+	result, err := guard.Call(func() (mcp.Result, error) {
 		return c.send(context.WithValue(ctx, callKey{}, call), method, &mcp.ClientRequest[mcp.Params]{Session: c.session, Params: params})
 	})
+	if err == nil && call.Owner != nil && !Answers(params, result) {
+		return nil, fmt.Errorf("%w: middleware returned %T for %s", messages.ErrInvalid, result, method)
+	}
+	return result, err
 }
 
 // Ping makes the cheapest round trip that the era has.

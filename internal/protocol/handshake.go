@@ -139,26 +139,15 @@ func (c *Conn) shakeHands(ctx context.Context, known Era) (*handshake, error) {
 	return h, context.Cause(t.life)
 }
 
-func (c *Conn) newClient(t *tap, h *handshake) *mcp.Client {
-	client := mcp.NewClient(c.config.Client, &mcp.ClientOptions{
-		Logger: c.config.Log.Slog("go-sdk", c.config.Secrets.Mask),
-		Capabilities: &mcp.ClientCapabilities{Elicitation: &mcp.ElicitationCapabilities{
-			Form: &mcp.FormElicitationCapabilities{}, URL: &mcp.URLElicitationCapabilities{},
-		}},
-		MultiRoundTrip: &mcp.MultiRoundTripOptions{Disabled: true},
-	})
-	client.AddReceivingMiddleware(c.questions(t))
-	client.AddSendingMiddleware(t.exchange)
-	client.AddSendingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
-		c.send = next
-		return h.steer(next)
-	})
-	return client
-}
-
 // steer wraps the requests that the SDK sends by itself.
 func (h *handshake) steer(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, req mcp.Request) (result mcp.Result, err error) {
+		if session, ok := req.GetSession().(*mcp.ClientSession); ok {
+			h.tap.session.Store(session)
+		}
+		if h.over.Load() && h.tap.life.Err() == nil {
+			return next(ctx, method, req) // the host's middleware is using the session itself
+		}
 		if method == wire.MethodDiscover {
 			h.meta = req.GetParams().GetMeta()
 			return h.discover(ctx, func(ctx context.Context) (mcp.Result, error) { return next(ctx, method, req) })

@@ -7,7 +7,6 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mcpvisor/mcpvisor/internal/guard"
 	"github.com/mcpvisor/mcpvisor/internal/wire"
 )
 
@@ -112,7 +111,7 @@ func (c *Conn) questions(t *tap) mcp.Middleware {
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
 			defer context.AfterFunc(t.life, cancel)()
-			return guard.Call(func() (mcp.Result, error) { return c.hooks.Ask(ctx, question, t.lookUp(req.GetID()).causes) })
+			return c.hooks.Ask(ctx, question, t.lookUp(req.GetID()).causes)
 		}
 	}
 }

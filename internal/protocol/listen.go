@@ -33,7 +33,7 @@ func (c *Conn) FollowLists(ctx context.Context) {
 	}
 	first, settled := context.WithTimeout(ctx, ackPatience)
 	defer settled()
-	c.tasks.Go(func() {
+	c.spawn(func() {
 		c.listen(c.tap.life, want, func(_ mcp.NotificationSubscriptions, err error) {
 			if err == nil && first.Err() != nil {
 				c.noteChange(Lists...) // anything may have changed while nobody listened

@@ -2,6 +2,8 @@ package protocol
 
 import (
 	"bytes"
+	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -35,6 +37,8 @@ type Item struct {
 	// JSON has its keys in a fixed order, so equal items have equal bytes. Each
 	// reader decodes a copy of its own.
 	JSON []byte
+	// Digest is a tool's, as the catalog computes it.
+	Digest string
 	// Repeatable says that a tool is annotated as read-only or idempotent.
 	Repeatable bool
 	// NeedsTask says that a tool can only be called as a task.
@@ -66,12 +70,80 @@ func (l *Listing) add(item Item) {
 	l.Items = append(l.Items, item)
 }
 
-// Same reports whether two listings hold the same items, in any order.
-func (l *Listing) Same(other *Listing) bool {
-	return other != nil && len(l.Items) == len(other.Items) && !slices.ContainsFunc(l.Items, func(item Item) bool {
-		twin := other.Find(item.Name)
-		return twin == nil || !bytes.Equal(item.JSON, twin.JSON)
-	})
+// Since returns the names of the items that differ from an earlier listing, which may be nil.
+func (l *Listing) Since(before *Listing) (added, revised, withdrawn []string) {
+	for _, item := range l.Items {
+		switch old := before.Find(item.Name); {
+		case old == nil:
+			added = append(added, item.Name)
+		case old.Digest != item.Digest, item.Digest == "" && !bytes.Equal(old.JSON, item.JSON):
+			revised = append(revised, item.Name)
+		}
+	}
+	for _, item := range cmp.Or(before, &Listing{}).Items {
+		if l.Find(item.Name) == nil {
+			withdrawn = append(withdrawn, item.Name)
+		}
+	}
+	return added, revised, withdrawn
+}
+
+// Without returns the listing with each item withheld to which there is an objection.
+func (l *Listing) Without(objection func(*Item) string) *Listing {
+	if !slices.ContainsFunc(l.Items, func(item Item) bool { return objection(&item) != "" }) {
+		return l
+	}
+	rest := &Listing{List: l.List, Withheld: slices.Clone(l.Withheld)}
+	for _, item := range l.Items {
+		if reason := objection(&item); reason == "" {
+			rest.add(item)
+		} else {
+			rest.Withheld = append(rest.Withheld, messages.Withheld{Name: item.Name, Reason: reason, Digest: item.Digest, Definition: item.JSON})
+		}
+	}
+	return rest
+}
+
+// WhyWithheld returns the reason that an item was left out, or "".
+func (l *Listing) WhyWithheld(name string) string {
+	for _, w := range cmp.Or(l, &Listing{}).Withheld {
+		if w.Name == name {
+			return w.Reason
+		}
+	}
+	return ""
+}
+
+// Tools returns the items of a listing of tools, with their numbers as they were written.
+func (l *Listing) Tools() []*mcp.Tool {
+	tools := make([]*mcp.Tool, len(l.Items))
+	for i, item := range l.Items {
+		_ = unmarshalExact(item.JSON, &tools[i]) // it was encoded from this type
+	}
+	return tools
+}
+
+// SaveTools returns what [RestoreTools] takes.
+func (l *Listing) SaveTools() []json.RawMessage {
+	saved := make([]json.RawMessage, len(l.Items))
+	for i, item := range l.Items {
+		saved[i] = item.JSON
+	}
+	return saved
+}
+
+// RestoreTools returns a listing good enough for a catalog. Calls go by a session's own.
+func RestoreTools(saved []json.RawMessage) (*Listing, error) {
+	tools, notes := make([]*mcp.Tool, len(saved)), new(pageNotes)
+	for i, raw := range saved {
+		tools[i] = new(mcp.Tool)
+		if err := decodeItem(raw, tools[i], notes); err != nil {
+			return nil, fmt.Errorf("tool %d is damaged: %s", i+1, reason(err))
+		}
+	}
+	l := &Listing{List: messages.Tools}
+	addItems(l, tools, notes)
+	return l, nil
 }
 
 // Result returns the whole listing as one page, which shares nothing with it.

@@ -17,6 +17,9 @@ import (
 // bound, and let a reply overtake it.
 func (t *tap) notice(m *jsonrpc.Request) (forSDK jsonrpc.Message) {
 	c := t.conn
+	if len(c.config.Receiving) > 0 {
+		t.showNotice(m)
+	}
 	switch m.Method {
 	case "notifications/progress":
 		t.progress(m.Params)
@@ -26,10 +29,19 @@ func (t *tap) notice(m *jsonrpc.Request) (forSDK jsonrpc.Message) {
 		c.noteChange(messages.Prompts)
 	case "notifications/resources/list_changed":
 		c.noteChange(messages.Resources, messages.ResourceTemplates)
+	case "notifications/message":
+		c.log(m.Params)
+	case "notifications/resources/updated":
+		var p struct {
+			URI string `json:"uri"`
+		}
+		if unmarshal(m.Params, &p) == nil && p.URI != "" && len(p.URI) <= 2*maxNoticeText {
+			c.hooks.Event(&messages.ResourceUpdated{URI: p.URI})
+		}
 	case "notifications/elicitation/complete":
 		var p mcp.ElicitationCompleteParams
 		if unmarshal(m.Params, &p) == nil && len(p.ElicitationID) <= maxNoticeText {
-			c.hooks.Completed(p.ElicitationID)
+			c.hooks.Event(&messages.ElicitationCompleted{ID: p.ElicitationID})
 		}
 	case "notifications/subscriptions/acknowledged":
 		t.acknowledged(m.Params)

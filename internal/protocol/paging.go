@@ -13,6 +13,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/segmentio/encoding/json"
 
+	"github.com/mcpvisor/mcpvisor/catalog"
 	"github.com/mcpvisor/mcpvisor/internal/text"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
@@ -123,7 +124,7 @@ func addItems[T listed](l *Listing, values []*T, notes *pageNotes) {
 		item.JSON, err = marshal(value)
 		if tool, ok := any(value).(*mcp.Tool); ok {
 			item.Repeatable = tool.Annotations != nil && (tool.Annotations.ReadOnlyHint || tool.Annotations.IdempotentHint)
-			item.NeedsTask = notes.needsTask[item.Name]
+			item.Digest, item.NeedsTask = catalog.Digest(tool), notes.needsTask[item.Name]
 			if notes.mirrors && err == nil {
 				item.mirrors, err = mirrorsOf(tool.InputSchema)
 			}

@@ -32,6 +32,9 @@ type tap struct {
 	endLife context.CancelCauseFunc
 	losing  sync.Once
 
+	receive mcp.MethodHandler // the SDK's, with all middleware
+	session atomic.Pointer[mcp.ClientSession]
+
 	modern  atomic.Bool
 	flushed atomic.Bool // some write has completed
 	tokens  atomic.Int64
@@ -260,7 +263,7 @@ func (t *tap) next() (jsonrpc.Message, error) {
 		t.mu.Unlock()
 
 		if frame.Gap {
-			t.conn.noteChange(Lists...)
+			t.conn.noteGap()
 		}
 		var pass jsonrpc.Message
 		switch m := frame.Message.(type) {

@@ -43,11 +43,11 @@ type Dialer interface {
 	Dial(ctx context.Context) (Link, error)
 }
 
-// DialFunc makes a [Dialer] of a function.
-type DialFunc func(ctx context.Context) (Link, error)
-
-// Dial calls f.
-func (f DialFunc) Dial(ctx context.Context) (Link, error) { return f(ctx) }
+// An Identifiable dialer knows all that its server's answers may depend on.
+type Identifiable interface {
+	// Identity holds credentials, so only its digest may be kept. ok is false if it cannot be known now.
+	Identity(ctx context.Context) (identity []string, ok bool)
+}
 
 // A Link is one connection.
 type Link interface {

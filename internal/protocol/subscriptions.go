@@ -1,0 +1,170 @@
+package protocol
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+// Standing is what a host has asked of a server that must be asked again of every session.
+type Standing struct {
+	// Subscriptions holds URIs.
+	Subscriptions []string
+	LogLevel      mcp.LoggingLevel
+}
+
+// Supports returns why a server that said hello cannot take params, or nil.
+func Supports(hello *mcp.InitializeResult, params mcp.Params) error {
+	has, lacks := cmp.Or(hello.Capabilities, &mcp.ServerCapabilities{}), ""
+	switch params.(type) {
+	case *mcp.GetPromptParams:
+		if has.Prompts == nil {
+			lacks = "prompts"
+		}
+	case *mcp.ReadResourceParams:
+		if has.Resources == nil {
+			lacks = "resources"
+		}
+	case *mcp.SubscribeParams, *mcp.UnsubscribeParams:
+		if has.Resources == nil || !has.Resources.Subscribe {
+			lacks = "subscriptions to resources"
+		}
+	case *mcp.CompleteParams:
+		if has.Completions == nil && hello.ProtocolVersion != "2024-11-05" { // which had no way to declare them
+			lacks = "completions"
+		}
+	case *mcp.SetLoggingLevelParams:
+		if has.Logging == nil {
+			lacks = "logging"
+		}
+	}
+	if lacks != "" {
+		return fmt.Errorf("%w: the server does not declare %s", messages.ErrUnsupported, lacks)
+	}
+	return nil
+}
+
+// Restore asks a new session for all that stands. Whatever the server refuses is passed to failed.
+func (c *Conn) Restore(ctx context.Context, s Standing, failed func(what string, err error)) {
+	var all sync.WaitGroup
+	defer all.Wait()
+	ask := func(what string, params mcp.Params) {
+		all.Go(func() {
+			err := Supports(c.Hello(), params)
+			if err == nil {
+				_, err = c.Do(ctx, &Call{Params: params})
+			}
+			if err != nil {
+				failed(what, err)
+			}
+		})
+	}
+	if level := (&mcp.SetLoggingLevelParams{Level: s.LogLevel}); s.LogLevel != "" && Supports(c.Hello(), level) == nil {
+		ask("the log level", level)
+	}
+	for _, uri := range s.Subscriptions {
+		ask("a subscription", &mcp.SubscribeParams{URI: uri})
+	}
+}
+
+// subscriptions holds the resources that a connection follows. In the modern
+// era each has a listen stream, which its function ends.
+type subscriptions struct {
+	mu    sync.Mutex
+	byURI map[string]context.CancelFunc
+}
+
+func (s *subscriptions) set(uri string, end context.CancelFunc) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if old := s.byURI[uri]; old != nil {
+		old()
+	}
+	if s.byURI == nil {
+		s.byURI = map[string]context.CancelFunc{}
+	}
+	if s.byURI[uri] = end; end == nil {
+		delete(s.byURI, uri)
+	}
+}
+
+func (s *subscriptions) uris() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Sorted(maps.Keys(s.byURI))
+}
+
+func (c *Conn) subscribe(ctx context.Context, call *Call, uri string) error {
+	if !c.Modern() {
+		_, err := c.do(ctx, call)
+		if err == nil {
+			c.subscribed.set(uri, func() {})
+		}
+		return err
+	}
+	if !call.Receipt.Commit() {
+		return context.Canceled
+	}
+	life, end := context.WithCancel(c.tap.life)
+	first := make(chan error, 1)
+	var once sync.Once
+	c.spawn(func() {
+		c.listen(life, mcp.NotificationSubscriptions{ResourceSubscriptions: []string{uri}}, func(agreed mcp.NotificationSubscriptions, err error) {
+			if err == nil && !slices.Contains(agreed.ResourceSubscriptions, uri) {
+				err = &jsonrpc.Error{Code: jsonrpc.CodeInvalidParams, Message: "the server did not agree to the subscription"}
+			}
+			isFirst := false
+			once.Do(func() {
+				isFirst = true
+				first <- err
+			})
+			if !isFirst && err == nil {
+				c.hooks.Event(&messages.UpdatesMissed{URIs: []string{uri}})
+			}
+		})
+	})
+	var err error
+	select {
+	case err = <-first:
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		end()
+		return err
+	}
+	c.subscribed.set(uri, end)
+	return nil
+}
+
+func (c *Conn) unsubscribe(ctx context.Context, call *Call, uri string) (err error) {
+	if c.subscribed.set(uri, nil); !c.Modern() {
+		_, err = c.do(ctx, call)
+	}
+	return err
+}
+
+func (c *Conn) setLogLevel(ctx context.Context, call *Call, level mcp.LoggingLevel) (err error) {
+	if c.Modern() {
+		c.logLevel.Store(&level) // it travels with every request
+	} else {
+		_, err = c.do(ctx, call)
+	}
+	return err
+}
+
+// noteGap follows a time in which the server's notifications had no way to come.
+func (c *Conn) noteGap() {
+	c.noteChange(Lists...)
+	if uris := c.subscribed.uris(); len(uris) > 0 {
+		c.hooks.Event(&messages.UpdatesMissed{URIs: uris})
+	}
+}
