@@ -115,20 +115,26 @@ func filled(schema any) object {
 
 // Merge returns the catalog of all the parts' tools. It only sorts pointers.
 func Merge(parts ...*Catalog) *Catalog {
-	lists := make([][]*entry, len(parts))
-	for i, part := range parts {
-		lists[i] = part.list()
+	lists := make([][]*entry, 0, len(parts))
+	for _, part := range parts {
+		if list := part.list(); len(list) > 0 {
+			lists = append(lists, list)
+		}
 	}
+	// Servers' names seldom interleave, so this mostly leaves the sort one pass to make.
+	slices.SortFunc(lists, func(a, b []*entry) int { return inOrder(a[0], b[0]) })
 	return from(slices.Concat(lists...))
 }
 
 // from takes ownership of entries.
 func from(entries []*entry) *Catalog {
-	slices.SortFunc(entries, func(a, b *entry) int {
-		return cmp.Or(strings.Compare(a.Name, b.Name), bytes.Compare(a.sum[:], b.sum[:]))
-	})
+	slices.SortFunc(entries, inOrder)
 	entries = slices.CompactFunc(entries, func(a, b *entry) bool { return a.Name == b.Name })
 	return &Catalog{entries, sync.OnceValue(func() string { return version(entries) })}
+}
+
+func inOrder(a, b *entry) int {
+	return cmp.Or(strings.Compare(a.Name, b.Name), bytes.Compare(a.sum[:], b.sum[:]))
 }
 
 func version(entries []*entry) string {
