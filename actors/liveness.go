@@ -27,7 +27,10 @@ type probe struct {
 
 type (
 	keepAliveDue struct{ mail.Quiet }
-	probeEnded   struct{ probe *probe }
+	probeEnded   struct {
+		probe *probe
+		fair  bool
+	}
 )
 
 func (s *session) armKeepAlive() {
@@ -68,13 +71,13 @@ func (s *session) doubt(since time.Time) {
 	}
 	s.liveness.probe = p
 	s.task(func() any {
-		s.provoke()
-		return &probeEnded{p}
+		return &probeEnded{p, s.provoke()}
 	})
 }
 
 // provoke tries to get any message out of the server, until it has one or the probe's time is up.
-func (s *session) provoke() {
+// The try is not fair if it was held up on this side.
+func (s *session) provoke() (fair bool) {
 	ctx, cancel := context.WithTimeout(s.life, s.spec.ProbeTimeout)
 	defer cancel()
 	before, _ := s.conn.Heard()
@@ -91,13 +94,19 @@ func (s *session) provoke() {
 	select {
 	case <-ctx.Done():
 	case <-time.After(s.spec.ProbeTimeout / 2):
+		if s.conn.AwaitsToken() {
+			return false
+		}
 		try(func() { s.conn.Nudge(ctx) })
 		<-ctx.Done()
 	}
+	return true
 }
 
 func (s *session) probeEnded(m *probeEnded) {
-	m.probe.silent = true
+	if m.probe.silent = true; !m.fair && s.liveness.probe == m.probe {
+		s.liveness.probe = nil
+	}
 	s.conclude()
 }
 

@@ -15,8 +15,8 @@ import (
 )
 
 // checkQuestion refuses what cannot be put to a requester, and fills in the mode that old servers leave out.
-func (k *keeper) checkQuestion(question mcp.InputRequest) error {
-	declared := k.config.Capabilities
+func (s *setup) checkQuestion(question mcp.InputRequest) error {
+	declared := s.config.Capabilities
 	switch p := question.(type) {
 	case *mcp.ElicitParams:
 		if declared.Elicitation != nil {

@@ -12,7 +12,6 @@ import (
 	"github.com/mcpvisor/mcpvisor/internal/listcache"
 	"github.com/mcpvisor/mcpvisor/internal/protocol"
 	"github.com/mcpvisor/mcpvisor/internal/wire"
-	"github.com/mcpvisor/mcpvisor/messages"
 )
 
 // identityWait is how long a server's token is waited for, to find its entry in the cache.
@@ -23,9 +22,9 @@ func (s *Supervisor) ClearCache() error { return s.cache.Clear() }
 
 // cacheKey returns a digest of all that the server's tools may depend on, or ""
 // if that cannot be known. It may block, so the keeper's actor never calls it.
-func (k *keeper) cacheKey() string {
-	dialer, ok := k.config.Dialer.(wire.Identifiable)
-	if !ok || k.options.CacheTTL < 0 || len(k.config.Sending) > 0 {
+func (s *setup) cacheKey() string {
+	dialer, ok := s.config.Dialer.(wire.Identifiable)
+	if !ok || s.options.CacheTTL < 0 || len(s.config.Sending) > 0 {
 		return ""
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), identityWait)
@@ -35,28 +34,27 @@ func (k *keeper) cacheKey() string {
 		return ""
 	}
 	digest := sha256.New()
-	if json.NewEncoder(digest).Encode([]any{identity, k.config.Client.Name, k.config.Capabilities, k.roots}) != nil {
+	if json.NewEncoder(digest).Encode([]any{identity, s.config.Client.Name, s.config.Capabilities, s.roots}) != nil {
 		return ""
 	}
 	return hex.EncodeToString(digest.Sum(nil))
 }
 
-// loadCache runs before the keeper's actor starts.
-func (k *keeper) loadCache() {
-	if k.service != nil && !k.lazy {
+func (s *setup) loadCache() {
+	if s.remote() != nil && !s.described.Lazy {
 		return // it is about to connect, and Add must not wait for a token
 	}
-	key := k.cacheKey()
+	key := s.cacheKey()
 	if key == "" {
 		return
 	}
-	entry, err := k.cache.Load(key)
+	entry, err := s.cache.Load(key)
 	if entry != nil {
-		if k.cached, err = protocol.RestoreTools(entry.Tools); err == nil {
-			k.handle.hello.Store(entry.Hello)
+		if s.cached, err = protocol.RestoreTools(entry.Tools); err == nil {
+			s.cachedHello = entry.Hello
 		}
 	}
-	k.warnOfCache("a cached listing was ignored", err)
+	s.warnOfCache("a cached listing was ignored", err)
 }
 
 func (k *keeper) storeCache(listing *protocol.Listing) {
@@ -66,28 +64,22 @@ func (k *keeper) storeCache(listing *protocol.Listing) {
 	}
 	now := time.Now()
 	entry := listcache.Entry{Fetched: now, Expires: now.Add(ttl), Hello: k.hello}
+	s := k.setup
 	k.cachedAt = now
 	k.spawn(func() {
-		key := k.cacheKey()
+		key := s.cacheKey()
 		if key == "" {
 			return
 		}
 		entry.Tools = listing.SaveTools()
-		k.warnOfCache("a listing could not be cached", k.cache.Store(key, entry, func(text string) bool {
-			return !listing.Private && k.config.Secrets.Mask(text) == text
+		s.warnOfCache("a listing could not be cached", k.cache.Store(key, entry, func(text string) bool {
+			return !listing.Private && k.secrets.Mask(text) == text
 		}))
 	})
 }
 
-func (k *keeper) warnOfCache(what string, err error) {
+func (s *setup) warnOfCache(what string, err error) {
 	if err != nil {
-		k.config.Log.Write(zerolog.WarnLevel, func(e *zerolog.Event) { e.Err(err).Msg(what) })
-	}
-}
-
-// offerCached puts the cached tools in the catalog until a session has listed its own.
-func (k *keeper) offerCached() {
-	if k.cached != nil {
-		k.offer(messages.Tools, k.cached)
+		s.config.Log.Write(zerolog.WarnLevel, func(e *zerolog.Event) { e.Err(err).Msg(what) })
 	}
 }

@@ -59,6 +59,7 @@ type call struct {
 	generation         uint64         // of the last attempt
 	repeatable         bool           // as the tool was annotated then
 	mayHaveRun         bool
+	metExpiry          bool
 	replays, announced int // attempts after one that may have run; those that an event has told of
 	rests              int // passing faults in a row
 	restUntil          time.Time

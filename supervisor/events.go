@@ -28,7 +28,7 @@ func (k *keeper) reportPanic(err error) {
 
 func (k *keeper) reportPanicAt(origin messages.Origin, err error) {
 	if p, ok := errors.AsType[*messages.PanicError](err); ok {
-		k.emit(&messages.Panicked{Origin: origin, Err: &messages.PanicError{Value: k.config.Secrets.Mask(p.Value), Stack: p.Stack}})
+		k.emit(&messages.Panicked{Origin: origin, Err: &messages.PanicError{Value: k.secrets.Mask(p.Value), Stack: p.Stack}})
 	}
 }
 
@@ -52,7 +52,7 @@ func (k *keeper) relay(origin messages.Origin, event messages.Event) {
 func (k *keeper) emit(event messages.Event) {
 	k.events.Publish(event)
 	log := func(level zerolog.Level, fill func(*zerolog.Event)) {
-		k.config.Log.Write(level, func(e *zerolog.Event) { fill(e.Uint64("generation", event.From().Generation)) })
+		k.log.For(k.name).Write(level, func(e *zerolog.Event) { fill(e.Uint64("generation", event.From().Generation)) })
 	}
 	switch ev := event.(type) {
 	case *messages.StateChanged:

@@ -4,16 +4,11 @@ import (
 	"cmp"
 	"container/list"
 	"context"
-	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mcpvisor/mcpvisor/catalog"
-	"github.com/mcpvisor/mcpvisor/internal/guard"
 	"github.com/mcpvisor/mcpvisor/internal/health"
 	"github.com/mcpvisor/mcpvisor/internal/mail"
 	"github.com/mcpvisor/mcpvisor/internal/protocol"
@@ -31,24 +26,26 @@ import (
 //	keeper_tools.go      deciding which tools are offered
 //	keeper_standing.go   remembering subscriptions and the log level
 //	keeper_sessions.go   starting and replacing sessions
+//	keeper_setup.go      taking on a description of the server
 //	keeper_stop.go       draining, closing and crashing
 type keeper struct {
-	// These never change.
+	// These never change, so other goroutines may use them.
 	*tree
 	name    string
-	policy  Policy
-	config  *protocol.Config
+	secrets *secret.Set
 	handle  *Session
-	lazy    bool
-	roots   []*mcp.Root
 	begun   chan struct{}   // closed once the actor has started
 	life    context.Context // ends when the keeper has stopped
 	endLife context.CancelFunc
+
+	*setup
+	next *reconfigure // the setup to take over once the session has drained
 
 	self  *actor.PID
 	actor actor.Context // of the message in hand
 
 	service    wire.Service // what a remote server's transport holds, until it is released
+	releasing  bool
 	health     *health.Machine
 	alarm      *time.Timer // for the machine's next tick
 	alarmAt    time.Time
@@ -75,7 +72,6 @@ type keeper struct {
 	senders   map[address]*sender
 	rules     toolRules
 	standing  standing
-	cached    *protocol.Listing // the tools that the cache had at the start
 	cachedAt  time.Time
 
 	drain       *drain
@@ -86,59 +82,21 @@ type keeper struct {
 	leftOver    error                // what the last session could not stop
 }
 
-func newKeeper(t *tree, server Server) (*keeper, error) {
-	if err := server.check(); err != nil {
-		return nil, err
-	}
-	p, err := server.Policy.resolved()
-	if err != nil {
-		return nil, err
-	}
-	log, secrets := t.log.For(server.Name), new(secret.Set)
-	settings := &wire.Settings{
-		Limits:   wire.Limits{MaxBytes: p.MaxMessageBytes, MaxDepth: p.MaxDepth},
-		ExitWait: p.ExitWait, TermWait: p.TermWait,
-		Warden: &t.warden, Secrets: secrets, Output: wire.NewOutput(p.StderrBytes, secrets, log), Log: log,
-		Login: new(wire.Pause), Shared: &t.shared,
-	}
-	dialer, err := guard.Call(func() (wire.Dialer, error) { return server.Transport.Dialer(settings) })
-	if err != nil {
-		return nil, fmt.Errorf("Transport: %w", err)
-	}
-	service, isRemote := dialer.(wire.Service)
-	if isRemote {
-		p.KeepAlive = cmp.Or(p.KeepAlive, time.Minute)
-	}
-	var roots []*mcp.Root
-	for _, root := range server.Roots {
-		roots = append(roots, new(*root))
-	}
-	life, endLife := context.WithCancel(context.Background())
-	return &keeper{
-		life: life, endLife: endLife, lazy: server.Lazy, roots: roots, begun: make(chan struct{}),
-		tree: t, name: server.Name, policy: p, service: service,
-		config: &protocol.Config{
-			Settings: settings, Dialer: dialer, Client: t.options.Client, Capabilities: server.capabilities(t.options),
-			Sending: t.options.SendingMiddleware, Receiving: t.options.ReceivingMiddleware,
-			MaxPages: p.MaxPages, MaxItems: p.MaxItems, MaxRequests: maxRoundSize + p.MaxInFlight,
-		},
-		handle: &Session{name: server.Name, root: t.system.Root, done: make(chan struct{})},
-		health: health.New(health.Config{
-			Initial: p.BackoffInitial, Max: p.BackoffMax, Jitter: p.BackoffJitter, Stable: p.BackoffReset,
-			Threshold: p.BreakerThreshold, Cooldown: p.BreakerCooldown,
-		}),
+func newKeeper(first *setup) *keeper {
+	name, secrets := first.described.Name, first.config.Secrets
+	k := &keeper{
+		tree: first.tree, name: name, secrets: secrets, begun: make(chan struct{}), setup: first,
+		handle:    &Session{name: name, root: first.system.Root, secrets: secrets, fingerprint: first.fingerprint, done: make(chan struct{})},
 		calls:     map[*call]struct{}{},
-		line:      line{slots: p.MaxInFlight, replays: p.MaxReplays, flying: map[*call]struct{}{}, abandoned: map[*requester]int{}},
+		line:      line{flying: map[*call]struct{}{}, abandoned: map[*requester]int{}},
 		attempts:  map[*protocol.Call]*call{},
 		questions: map[*question]struct{}{},
 		lists:     map[messages.List]*listState{messages.Tools: {}},
 		senders:   map[address]*sender{},
-		rules: toolRules{
-			filter: catalog.Filter{Allow: slices.Clone(server.Tools.Allow), Deny: slices.Clone(server.Tools.Deny)},
-			pins:   maps.Collect(maps.All(server.Pins)), withdrawn: map[string]struct{}{},
-		},
-		standing: standing{subscriptions: map[string]struct{}{}, logLevel: server.LogLevel},
-	}, nil
+		standing:  standing{subscriptions: map[string]struct{}{}},
+	}
+	k.life, k.endLife = context.WithCancel(context.Background())
+	return k
 }
 
 // The messages that a keeper gets from its handle, its timers and its callbacks.
@@ -189,6 +147,8 @@ func (k *keeper) Receive(ctx actor.Context) {
 		k.admit(k.fromActor(m))
 	case *getStatus:
 		m.reply <- k.status()
+	case *reconfigure:
+		k.reconfigure(m)
 	case *approve:
 		k.approve(m)
 	case *wrapperReturned:
@@ -223,7 +183,7 @@ func (k *keeper) Receive(ctx actor.Context) {
 		k.step(health.Tick)
 	case *drainDue:
 	case *released:
-		k.service, k.leftOver = nil, cmp.Or(m.err, k.leftOver)
+		k.service, k.releasing, k.leftOver = nil, false, cmp.Or(m.err, k.leftOver)
 
 	case *actor.Started:
 		k.started()

@@ -120,7 +120,7 @@ func (k *keeper) finished(m *mail.Finished) {
 }
 
 func (k *keeper) replied(c *call, m *mail.Finished) {
-	c.lostTo, c.rests = nil, 0
+	c.lostTo, c.rests, c.metExpiry = nil, 0, false
 	switch {
 	case m.Failure:
 		k.countFailure(errors.New("a reply that Policy.IsFailure counts"))
@@ -148,9 +148,11 @@ func (k *keeper) replied(c *call, m *mail.Finished) {
 
 // retry decides the fate of a call whose connection was lost.
 func (k *keeper) retry(c *call, sent bool, cause error) {
-	if k.policy.FailOnExpiry && errors.Is(cause, messages.ErrSessionExpired) {
-		k.fail(c, cause)
+	expired := errors.Is(cause, messages.ErrSessionExpired)
+	if expired && (k.policy.FailOnExpiry || c.metExpiry) {
+		k.fail(c, cause) // a second time, it is more likely the call that is refused
 	} else if k.mayRetry(c, sent, cause) {
+		c.metExpiry = c.metExpiry || expired
 		if sent {
 			c.losses++
 		}

@@ -26,6 +26,7 @@ type listState struct {
 	good          *protocol.Listing // the last one
 	offered       *protocol.Listing // and what readers get of it
 	ofThisSession bool
+	provisional   bool // it is from the cache, or from an earlier setup
 	fetchedAt     time.Time
 	err           error // of the last fetch
 	outdated      bool  // since the last fetch began
@@ -55,11 +56,11 @@ func (l *listState) stopAlarm() {
 	}
 }
 
-// hasListing reports whether there is a listing to give a reader. One from the
-// cache will do only until the server is started.
+// hasListing reports whether there is a listing to give a reader. A provisional
+// one will do only while the server is not being started.
 func (k *keeper) hasListing(list messages.List) bool {
 	l := k.lists[list]
-	return l != nil && l.good != nil && (l.good != k.cached || k.state == messages.Idle)
+	return l != nil && l.good != nil && (!l.provisional || k.state == messages.Idle)
 }
 
 // read gives a call a listing, now if it can.
@@ -168,7 +169,7 @@ func (k *keeper) record(m *mail.Listed) {
 	if m.List == messages.Tools && (k.handle.tools.Load() != shelf || time.Since(k.cachedAt) > k.options.CacheTTL/10) {
 		k.storeCache(m.Listing)
 	}
-	l.ofThisSession, l.fetchedAt, l.delay = true, time.Now(), 0
+	l.ofThisSession, l.provisional, l.fetchedAt, l.delay = true, false, time.Now(), 0
 	if l.outdated {
 		k.fetchLater(m.List, coalesceChanges)
 	}

@@ -62,21 +62,23 @@ type (
 
 var errWithdrawn = errors.New("the question was withdrawn")
 
-// relayQuestion runs on the goroutine that the SDK gives a server's request.
-func (k *keeper) relayQuestion(ctx context.Context, params mcp.InputRequest, causes []*protocol.Call) (mcp.Result, error) {
-	if err := k.checkQuestion(params); err != nil {
-		return nil, &jsonrpc.Error{Code: jsonrpc.CodeInvalidParams, Message: err.Error()}
-	}
-	if _, wantsRoots := params.(*mcp.ListRootsParams); wantsRoots {
-		return &mcp.ListRootsResult{Roots: k.roots}, nil
-	}
-	reply := make(chan *answer, 1)
-	k.post(&asked{ctx: ctx, params: params, causes: causes, reply: reply})
-	select {
-	case a := <-reply:
-		return a.result, a.err
-	case <-ctx.Done():
-		return nil, ctx.Err()
+// relayQuestion returns what runs on the goroutine that the SDK gives a server's request.
+func (k *keeper) relayQuestion(s *setup) func(context.Context, mcp.InputRequest, []*protocol.Call) (mcp.Result, error) {
+	return func(ctx context.Context, params mcp.InputRequest, causes []*protocol.Call) (mcp.Result, error) {
+		if err := s.checkQuestion(params); err != nil {
+			return nil, &jsonrpc.Error{Code: jsonrpc.CodeInvalidParams, Message: err.Error()}
+		}
+		if _, wantsRoots := params.(*mcp.ListRootsParams); wantsRoots {
+			return &mcp.ListRootsResult{Roots: s.roots}, nil
+		}
+		reply := make(chan *answer, 1)
+		k.post(&asked{ctx: ctx, params: params, causes: causes, reply: reply})
+		select {
+		case a := <-reply:
+			return a.result, a.err
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
 	}
 }
 

@@ -43,11 +43,7 @@ func (k *keeper) started() {
 	}
 	defer close(k.begun)
 	k.self = k.actor.Self()
-	if k.offerCached(); k.lazy {
-		k.setState(messages.Idle)
-	} else {
-		k.step(health.Tick)
-	}
+	k.takeOn(k.setup, k.described.Lazy)
 }
 
 // step feeds the machine an event, and does what it says.
@@ -121,7 +117,7 @@ func (k *keeper) startSession() {
 	origin := k.origin()
 	spec := mail.Spec{
 		Generation: k.generation, Config: k.config, Era: k.era, Standing: k.standing.snapshot(),
-		Hooks:        protocol.Hooks{Ask: k.relayQuestion, Event: func(event messages.Event) { k.relay(now(origin), event) }},
+		Hooks:        protocol.Hooks{Ask: k.relayQuestion(k.setup), Event: func(event messages.Event) { k.relay(now(origin), event) }},
 		StartTimeout: k.policy.StartTimeout, ProbeTimeout: k.policy.ProbeTimeout, RefreshTimeout: k.policy.RefreshTimeout,
 		KeepAlive: k.policy.KeepAlive, IsFailure: k.policy.IsFailure,
 		Gone: make(chan struct{}),
@@ -163,7 +159,7 @@ func (k *keeper) lost(err error) {
 	if s.endedBy != nil {
 		return
 	}
-	s.endedBy = k.config.Secrets.MaskError(err)
+	s.endedBy = k.secrets.MaskError(err)
 	if k.lastErr = s.endedBy; !s.connected {
 		k.lastErr = fmt.Errorf("start failed: %w", s.endedBy)
 	}

@@ -19,10 +19,10 @@ import (
 
 // A drain is the planned end of a session: calls finish, and then it stops.
 type drain struct {
-	ctx                 context.Context // ends when the time for that is up
-	end                 context.CancelFunc
-	forGood             bool
-	toldStop, releasing bool
+	ctx      context.Context // ends when the time for that is up
+	end      context.CancelFunc
+	forGood  bool
+	toldStop bool
 }
 
 // A closer is somebody who asked for the server to be removed.
@@ -92,9 +92,9 @@ func (k *keeper) continueDrain() {
 	}
 	busy := len(k.line.flying) > 0 || (d.forGood && len(k.calls) > 0)
 	switch {
-	case s == nil && d.forGood && k.service != nil:
-		if service := k.service; !d.releasing {
-			d.releasing = true
+	case s == nil && (d.forGood || k.next != nil) && k.service != nil:
+		if service := k.service; !k.releasing {
+			k.releasing = true
 			k.spawn(func() { k.post(&released{err: service.Close(d.ctx)}) })
 		}
 	case s == nil && d.forGood:
@@ -106,12 +106,18 @@ func (k *keeper) continueDrain() {
 		}
 	case s == nil:
 		d.end()
-		k.drain = nil
-		k.step(health.Restart)
+		if k.drain = nil; k.next != nil {
+			k.adoptNext()
+		} else {
+			k.step(health.Restart)
+		}
 	case d.toldStop, s.live() && busy && d.ctx.Err() == nil:
 	case d.forGood:
 		d.toldStop, s.endedBy = true, cmp.Or(s.endedBy, errRemoved)
 		k.actor.Send(s.pid, &mail.Close{Context: d.ctx})
+	case k.next != nil:
+		d.toldStop, s.endedBy = true, cmp.Or(s.endedBy, errRestarted)
+		k.actor.Send(s.pid, &mail.Close{Context: k.next.ctx})
 	default:
 		d.toldStop, s.endedBy = true, cmp.Or(s.endedBy, errRestarted)
 		k.actor.Send(s.pid, &mail.Close{Context: context.Background()})

@@ -109,6 +109,8 @@ func (k *keeper) unfit(c *call) error {
 	_, withdrawn := k.rules.withdrawn[c.name]
 	var reason string
 	switch {
+	case !k.rules.filter.Allows(c.name):
+		reason = reasonDenied // since it was admitted
 	case tool != nil && tool.NeedsTask:
 		return fmt.Errorf("%w: the tool runs only as a task, and this client does not support tasks", messages.ErrUnsupported)
 	case pinned && !l.ofThisSession:

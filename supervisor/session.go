@@ -8,6 +8,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcpvisor/mcpvisor/internal/secret"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
 
@@ -18,6 +19,9 @@ type Session struct {
 	name string
 	root *actor.RootContext
 	pid  *actor.PID
+
+	secrets     *secret.Set
+	fingerprint fingerprint // of its description; Apply's lock guards it
 
 	// The keeper publishes these, so that reading them never waits.
 	hello atomic.Pointer[mcp.InitializeResult]

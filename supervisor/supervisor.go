@@ -20,6 +20,7 @@ import (
 	"github.com/mcpvisor/mcpvisor/internal/listcache"
 	"github.com/mcpvisor/mcpvisor/internal/logs"
 	"github.com/mcpvisor/mcpvisor/internal/proc"
+	"github.com/mcpvisor/mcpvisor/internal/secret"
 	"github.com/mcpvisor/mcpvisor/internal/version"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
@@ -58,6 +59,7 @@ type Supervisor struct {
 	*tree
 	root     *actor.PID
 	rootDone chan struct{}
+	applying chan struct{} // a lock
 	snapshot atomic.Pointer[snapshot]
 	release  func() error // frees what the tree shares, once
 }
@@ -95,7 +97,7 @@ func New(options Options) (*Supervisor, error) {
 			return log.Slog("protoactor", func(s string) string { return s })
 		}))
 	}
-	s := &Supervisor{tree: t, rootDone: make(chan struct{})}
+	s := &Supervisor{tree: t, rootDone: make(chan struct{}), applying: make(chan struct{}, 1)}
 	s.release = sync.OnceValue(func() error {
 		guard.Finish(t.callbacks.Wait)
 		t.events.Close()
@@ -110,21 +112,19 @@ func New(options Options) (*Supervisor, error) {
 // Add checks a server's description and returns its handle at once. The server
 // starts in the background, and calls made meanwhile wait for it.
 func (s *Supervisor) Add(server Server) (*Session, error) {
-	k, err := newKeeper(s.tree, server)
-	if err == nil {
-		k.loadCache()
-		added := make(chan error, 1)
-		s.system.Root.Send(s.root, &addServer{keeper: k, added: added})
-		if err, _ = await(added, s.rootDone, errSupervisorClosed); err == nil {
-			await(k.begun, k.handle.done, struct{}{})
-			s.shelved.Add(1) // its cached tools may have been shelved before it could be found
-			return k.handle, nil
-		}
-		if k.service != nil {
-			_ = k.service.Close(context.Background())
-		}
+	first, err := newSetup(s.tree, server, new(secret.Set))
+	if err != nil {
+		return nil, fmt.Errorf("server %q: %w", server.Name, err)
 	}
-	return nil, fmt.Errorf("server %q: %w", server.Name, err)
+	k, added := newKeeper(first), make(chan error, 1)
+	s.system.Root.Send(s.root, &addServer{keeper: k, added: added})
+	if err, _ := await(added, s.rootDone, errSupervisorClosed); err != nil {
+		first.discard()
+		return nil, fmt.Errorf("server %q: %w", server.Name, err)
+	}
+	await(k.begun, k.handle.done, struct{}{})
+	s.shelved.Add(1) // its cached tools may have been shelved before it could be found
+	return k.handle, nil
 }
 
 var errSupervisorClosed = fmt.Errorf("%w: the supervisor has been closed", messages.ErrClosed)

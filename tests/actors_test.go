@@ -26,9 +26,14 @@ type hostActor struct {
 }
 
 func withActor(t *testing.T, era chaos.Era, log slog.Handler) (*rig, *hostActor) {
+	return withActorAnd(t, era, log, supervisor.Options{})
+}
+
+func withActorAnd(t *testing.T, era chaos.Era, log slog.Handler, options supervisor.Options) (*rig, *hostActor) {
 	system := actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(log) }))
 	t.Cleanup(func() { pass(time.Second) }) // protoactor's goroutine for dead letters
-	r := addInMemory(t, newSupervisor(t, supervisor.Options{ActorSystem: system}), supervisor.Server{Name: "chaos"}, chaos.Script{Era: era})
+	options.ActorSystem = system
+	r := addInMemory(t, newSupervisor(t, options), supervisor.Server{Name: "chaos"}, chaos.Script{Era: era})
 	a := &hostActor{system: system, to: r.PID(), inbox: make(chan any, 1024)}
 	a.pid = system.Root.Spawn(actor.PropsFromFunc(func(ctx actor.Context) {
 		if _, started := ctx.Message().(*actor.Started); !started {

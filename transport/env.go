@@ -42,8 +42,9 @@ func checkVariable(field, name string) error {
 	return nil
 }
 
-// environment builds the server's environment, and records the secrets in it.
+// environment builds the server's environment, and records the secrets in it and in the arguments.
 func (s Stdio) environment(secrets *secret.Set) ([]string, error) {
+	secrets.AddArgs(s.Args)
 	env := map[string]string{}
 	set := func(name, value string) {
 		key := name

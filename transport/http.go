@@ -2,18 +2,13 @@ package transport
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
-	"os"
 	"strings"
-	"time"
 
 	"github.com/mcpvisor/mcpvisor/auth"
 	"github.com/mcpvisor/mcpvisor/internal/credential"
@@ -76,7 +71,7 @@ func (h HTTP) Dialer(settings *wire.Settings) (wire.Dialer, error) {
 
 type httpDialer struct {
 	remote *httplink.Remote
-	pool   *http.Transport // nil with the host's client
+	pool   *pool // nil with the host's client
 }
 
 func (h HTTP) dialer(settings *wire.Settings) (*httpDialer, error) {
@@ -87,7 +82,10 @@ func (h HTTP) dialer(settings *wire.Settings) (*httpDialer, error) {
 	if h.Mode != "" && h.Mode != Streamable && h.Mode != SSE {
 		return nil, fmt.Errorf("Mode is %q, not %q or %q", h.Mode, Streamable, SSE)
 	}
-	settings.Secrets.AddURL(h.URL)
+	settings.Secrets.AddURL(u.String())
+	for segment := range strings.SplitSeq(u.Path, "/") {
+		settings.Secrets.AddNamed("", segment) // some services put the key in the path
+	}
 	h.Headers, h.HeadersFrom = maps.Clone(h.Headers), maps.Clone(h.HeadersFrom)
 	readHeaders := func() (http.Header, error) { return h.headers(settings.Secrets) }
 	headers, err := readHeaders()
@@ -145,36 +143,6 @@ func isLoopback(host string) bool {
 	return strings.EqualFold(host, "localhost") || (err == nil && addr.IsLoopback())
 }
 
-func newPool(caFile string) (*http.Transport, error) {
-	pool := &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
-		TLSHandshakeTimeout: 10 * time.Second,
-		// With the standard two, most of a burst's connections are closed after one request.
-		MaxIdleConnsPerHost:    256,
-		IdleConnTimeout:        90 * time.Second,
-		MaxResponseHeaderBytes: 1 << 20,
-		ForceAttemptHTTP2:      true,
-		HTTP2:                  &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
-	}
-	if caFile == "" {
-		return pool, nil
-	}
-	pem, err := os.ReadFile(caFile)
-	if err != nil {
-		return nil, fmt.Errorf("CAFile: %w", err)
-	}
-	roots, err := x509.SystemCertPool()
-	if err != nil {
-		roots = x509.NewCertPool()
-	}
-	if !roots.AppendCertsFromPEM(pem) {
-		return nil, fmt.Errorf("CAFile %q holds no PEM certificate", caFile)
-	}
-	pool.TLSClientConfig = &tls.Config{RootCAs: roots}
-	return pool, nil
-}
-
 func (d *httpDialer) Dial(ctx context.Context) (wire.Link, error) {
 	link, err := d.dial(ctx)
 	if err != nil {
@@ -184,14 +152,10 @@ func (d *httpDialer) Dial(ctx context.Context) (wire.Link, error) {
 }
 
 func (d *httpDialer) dial(ctx context.Context) (*httplink.Link, error) {
-	d.dropConnections() // the last session's may lead nowhere
-	return d.remote.Dial(ctx)
-}
-
-func (d *httpDialer) dropConnections() {
 	if d.pool != nil {
-		d.pool.CloseIdleConnections()
+		d.pool.CloseIdleConnections() // the last session's may lead nowhere
 	}
+	return d.remote.Dial(ctx)
 }
 
 func (d *httpDialer) Identity(ctx context.Context) ([]string, bool) {
@@ -218,6 +182,8 @@ func (d *httpDialer) Close(context.Context) error {
 	if d.remote.Tokens != nil {
 		d.remote.Tokens.Close()
 	}
-	d.dropConnections()
+	if d.pool != nil {
+		d.pool.close()
+	}
 	return nil
 }

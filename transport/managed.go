@@ -72,6 +72,7 @@ type managedDialer struct {
 func (d *managedDialer) Dial(ctx context.Context) (wire.Link, error) {
 	if !d.joined.Swap(true) {
 		d.service.users.Add(1)
+		_, _ = d.service.command.environment(d.remote.Secrets) // for the secrets in it
 		d.remote.Output.Follow(d.service.settings.Output)
 	}
 	select {

@@ -113,7 +113,6 @@ func (s Stdio) start(settings *wire.Settings, mergeStdout bool) (*child, error) 
 	if err != nil {
 		return nil, err
 	}
-	settings.Secrets.AddArgs(s.Args)
 	spec := proc.Spec{Command: s.Command, Args: s.Args, Dir: s.Dir, Env: env, Stderr: settings.Output, MergeStdout: mergeStdout}
 	if err := s.Confine.apply(&spec); err != nil {
 		return nil, err

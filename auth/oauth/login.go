@@ -203,7 +203,7 @@ func (s *person) mayAsk(r credential.Rejection, c challenge, missing scopes) err
 	case s.logins > 0 && r.Token == s.untried && (!demandsMore || s.logins >= maxLogins):
 		return needsLogin("the server rejects the token of the last login: restart it to log in again")
 	case !r.ForCall && !s.unbidden.Allow():
-		return needsLogin("the server keeps asking for logins: call or restart it to log in again")
+		return needsLogin("the server keeps asking for logins: restart it to log in again")
 	}
 	return nil
 }

@@ -30,13 +30,14 @@ const (
 // A Link is one session with a remote server. It implements [wire.Link] and [wire.Remote].
 type Link struct {
 	*Remote
-	life     context.Context // ends, with the cause, when the link is broken
-	endLife  context.CancelCauseFunc
-	frames   chan wire.Frame
-	alive    chan struct{} // a response has come that holds no message
-	triedSSE bool
-	checks   atomic.Int64 // numbers the link's own pings
-	tasks    sync.WaitGroup
+	life          context.Context // ends, with the cause, when the link is broken
+	endLife       context.CancelCauseFunc
+	frames        chan wire.Frame
+	alive         chan struct{} // a response has come that holds no message
+	triedSSE      bool
+	awaitingToken atomic.Int64
+	checks        atomic.Int64 // numbers the link's own pings
+	tasks         sync.WaitGroup
 
 	mu       sync.Mutex
 	headers  http.Header
@@ -81,6 +82,9 @@ func (l *Link) Established(version string) {
 // Linked implements [wire.Remote].
 func (l *Link) Linked() bool { return l.state().endpoint == nil }
 
+// AwaitsToken implements [wire.Remote].
+func (l *Link) AwaitsToken() bool { return l.awaitingToken.Load() > 0 }
+
 // Send implements [wire.Link]. For a request over Streamable HTTP, it returns once the reply has been received.
 func (l *Link) Send(ctx context.Context, msg jsonrpc.Message, receipt *wire.Receipt) error {
 	body, err := l.Encode(msg)
@@ -96,8 +100,9 @@ func (l *Link) Send(ctx context.Context, msg jsonrpc.Message, receipt *wire.Rece
 			return nil // closing its stream is all that cancels a modern request
 		}
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, noticeTimeout)
+		ctx, cancel = context.WithCancel(ctx)
 		defer cancel()
+		defer l.Login.AfterFunc(noticeTimeout, cancel)()
 	}
 
 	if err = l.enter(); err == nil {

@@ -47,11 +47,18 @@ func (r *Remote) Dial(ctx context.Context) (*Link, error) {
 		sseFirst = *worked
 	}
 	if r.NoStreamable || (sseFirst && !r.NoSSE) {
-		if err := l.openSSE(ctx); err != nil && (r.NoStreamable || !errors.Is(err, errNotSSE)) {
+		trying, cancel := context.WithCancel(ctx)
+		defer cancel()
+		if !r.NoStreamable {
+			defer r.Login.AfterFunc(endpointPatience, cancel)()
+		}
+		err := l.openSSE(trying)
+		wasSlow := trying.Err() != nil && ctx.Err() == nil
+		if err != nil && !wasSlow && (r.NoStreamable || !errors.Is(err, errNotSSE)) {
 			_ = l.End(ctx)
 			return nil, err
 		}
-		l.triedSSE = true
+		l.triedSSE = !wasSlow
 	}
 	return l, nil
 }
@@ -65,19 +72,11 @@ func Origin(u *url.URL) string {
 	return u.Scheme + "://" + strings.TrimSuffix(strings.ToLower(u.Host), standardPort)
 }
 
-// Confine returns a copy of client that follows only the redirects which keep
-// both origin and method, and whose requests may last as long as a stream does.
+// Confine returns a copy of client that leaves redirects to the link, and whose
+// requests may last as long as a stream does.
 func Confine(client *http.Client) *http.Client {
 	confined := *client
 	confined.Timeout = 0
-	confined.CheckRedirect = func(next *http.Request, via []*http.Request) error {
-		if len(via) >= 10 || next.Method != via[0].Method || !SameOrigin(next.URL, via[0].URL) {
-			return http.ErrUseLastResponse
-		}
-		if client.CheckRedirect != nil {
-			return client.CheckRedirect(next, via)
-		}
-		return nil
-	}
+	confined.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	return &confined
 }

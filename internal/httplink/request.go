@@ -22,6 +22,7 @@ import (
 )
 
 const (
+	maxRedirects  = 10
 	sessionHeader = "Mcp-Session-Id"
 	// drainTimeout is how long a response that has served its purpose gets to end,
 	// so that its connection can be used again.
@@ -42,17 +43,20 @@ type post struct {
 type gate struct {
 	receipt *wire.Receipt
 
-	mu           sync.Mutex
-	opened, shut bool
+	mu   sync.Mutex
+	body *bytes.Reader // the one that it has let out
+	shut bool
 }
 
-func (g *gate) open() bool {
+// open lets out one body at most. net/http asks for a second when it sees fit
+// to send a request again, and over HTTP/2 that may be one that has run.
+func (g *gate) open(body *bytes.Reader) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !g.opened && !g.shut {
-		g.opened = g.receipt.Commit()
+	if g.body == nil && !g.shut && g.receipt.Commit() {
+		g.body = body
 	}
-	return g.opened
+	return g.body == body
 }
 
 // close stops a body that has not begun from ever beginning, and reports whether it had.
@@ -60,7 +64,7 @@ func (g *gate) close() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.shut = true
-	return g.opened
+	return g.body != nil
 }
 
 type gatedBody struct {
@@ -71,8 +75,8 @@ type gatedBody struct {
 func (b gatedBody) Close() error { return nil }
 
 func (b gatedBody) Read(p []byte) (int, error) {
-	if !b.gate.open() {
-		return 0, context.Canceled
+	if !b.gate.open(b.body) {
+		return 0, errors.New("the request was withdrawn, or sent already")
 	}
 	return b.body.Read(p)
 }
@@ -105,16 +109,36 @@ func (l *Link) release(r *response) {
 	}
 }
 
-// try makes one HTTP request. p is nil for a GET or a DELETE. An error other
-// than a [*wire.Fault] means that the server could not be reached.
+// try makes a request, and follows the redirects that keep its origin and method.
+// p is nil for a GET or a DELETE. An error other than a [*wire.Fault] means that
+// the server could not be reached.
 func (l *Link) try(ctx context.Context, method string, p *post, extra http.Header) (*response, error) {
+	to := cmp.Or(l.state().endpoint, l.URL)
+	for redirects := 0; ; redirects++ {
+		r, err := l.roundTrip(ctx, method, to, p, extra)
+		if err != nil || r.StatusCode/100 != 3 {
+			return r, err
+		}
+		keepsMethod := method == http.MethodGet || r.StatusCode == http.StatusTemporaryRedirect || r.StatusCode == http.StatusPermanentRedirect
+		if to, err = r.Location(); err != nil || !keepsMethod || !SameOrigin(to, l.URL) || redirects == maxRedirects {
+			return r, nil
+		}
+		to.User = l.URL.User
+		r.refused()
+		l.release(r)
+	}
+}
+
+func (l *Link) roundTrip(ctx context.Context, method string, to *url.URL, p *post, extra http.Header) (*response, error) {
 	s := l.state()
 	r := &response{session: s.session, gate: &gate{receipt: new(wire.Receipt)}}
 	if l.Tokens != nil {
-		var err error
-		if r.token, err = l.Tokens.Token(ctx); err != nil {
+		l.awaitingToken.Add(1)
+		token, err := l.Tokens.Token(ctx)
+		if l.awaitingToken.Add(-1); err != nil {
 			return nil, l.credentialFault(err)
 		}
+		r.token = token
 	}
 
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
@@ -125,7 +149,7 @@ func (l *Link) try(ctx context.Context, method string, p *post, extra http.Heade
 		unlink()
 		cancel()
 	}
-	request, err := http.NewRequestWithContext(life, method, cmp.Or(s.endpoint, l.URL).String(), nil)
+	request, err := http.NewRequestWithContext(life, method, to.String(), nil)
 	if err == nil {
 		request.Header, request.Host = s.header(r.token, p, extra), s.headers.Get("Host")
 		if p != nil {
@@ -144,6 +168,7 @@ func (l *Link) try(ctx context.Context, method string, p *post, extra http.Heade
 		}
 		return nil, fmt.Errorf("cannot reach %s: %w", Origin(l.URL), l.Secrets.MaskError(err))
 	}
+	r.Request = request // which a host's RoundTripper may have left out
 	r.close = sync.OnceFunc(func() {
 		end()
 		_ = r.Body.Close()
@@ -152,14 +177,9 @@ func (l *Link) try(ctx context.Context, method string, p *post, extra http.Heade
 }
 
 func (p *post) attach(request *http.Request, g *gate) {
-	body := func() (io.ReadCloser, error) { return gatedBody{g, bytes.NewReader(p.body)}, nil }
-	request.Body, _ = body()
+	request.GetBody = func() (io.ReadCloser, error) { return gatedBody{g, bytes.NewReader(p.body)}, nil }
+	request.Body, _ = request.GetBody()
 	request.ContentLength = int64(len(p.body))
-	// Given a second body, net/http follows redirects, and sends again what it never
-	// wrote. With one of these headers it would also send again what it did.
-	if request.Header["Idempotency-Key"] == nil && request.Header["X-Idempotency-Key"] == nil {
-		request.GetBody = body
-	}
 }
 
 func (s state) header(token string, p *post, extra http.Header) http.Header {
@@ -186,6 +206,9 @@ func (s state) header(token string, p *post, extra http.Header) http.Header {
 	return h
 }
 
+// signsOfLife holds the statuses that show a server at work though they bring no message. Any other may be a proxy's.
+var signsOfLife = []int{http.StatusUnauthorized, http.StatusForbidden, http.StatusTooManyRequests}
+
 // do is try, and gets past each of a 401 and a 403 once if it can.
 func (l *Link) do(ctx context.Context, method string, p *post, extra http.Header) (*response, error) {
 	var met []int
@@ -194,8 +217,8 @@ func (l *Link) do(ctx context.Context, method string, p *post, extra http.Header
 		if err != nil {
 			return nil, err
 		}
-		if r.StatusCode < http.StatusInternalServerError {
-			l.noteLife() // a 5xx may be a proxy's
+		if slices.Contains(signsOfLife, r.StatusCode) {
+			l.noteLife()
 		}
 		if r.StatusCode != http.StatusUnauthorized && r.StatusCode != http.StatusForbidden {
 			if l.Tokens != nil && r.StatusCode < http.StatusInternalServerError {

@@ -21,16 +21,8 @@ const endpointPatience = 5 * time.Second
 // openSSE turns the link into one of the 2024-11-05 transport: all messages
 // come on one stream, whose first event says where to post.
 func (l *Link) openSSE(ctx context.Context) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	if !l.NoStreamable {
-		defer l.Login.AfterFunc(endpointPatience, func() { cancel(errNotSSE) })()
-	}
 	r, err := l.get(ctx, "")
 	if err != nil {
-		if errors.Is(context.Cause(ctx), errNotSSE) {
-			return errNotSSE
-		}
 		return err
 	}
 	if !isStream(r) {

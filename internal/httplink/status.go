@@ -121,23 +121,50 @@ func (l *Link) hasExpired(ctx context.Context, r *response, p *post, answer *jso
 		return false
 	case answer != nil && answer.Code == mcp.CodeUnsupportedProtocolVersion:
 		return true // another release of the server has taken its place
-	case s.version >= wire.FirstModern:
-		return p != nil && p.method == wire.MethodDiscover // likewise
-	case r.session == "" && s.endpoint == nil:
-		return false
-	case r.StatusCode == http.StatusNotFound && p != nil:
+	case r.StatusCode == http.StatusNotFound && p != nil && (r.session != "" || s.endpoint != nil):
 		return true
+	case p != nil && p.method == wire.MethodDiscover:
+		return true // it has gone back an era
+	case answer != nil && slices.Contains(aboutTheRequest, answer.Code):
+		return false
 	}
-	// Many servers say 400 for an unknown session, as they do for a bad request. A ping tells the two apart.
+	// Many servers refuse an unknown session as they do a bad request. It is the
+	// session if a request that cannot be bad is refused in the same words.
 	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
 	defer cancel()
-	ping := &post{body: fmt.Appendf(nil, `{"jsonrpc":"2.0","id":"check-%d","method":"ping"}`, l.checks.Add(1)), receipt: new(wire.Receipt)}
-	check, err := l.try(ctx, http.MethodPost, ping, nil)
+	check, err := l.try(ctx, http.MethodPost, l.harmless(s.version), nil)
 	if err != nil {
 		return false
 	}
-	l.release(check)
-	return check.StatusCode == http.StatusBadRequest || check.StatusCode == http.StatusNotFound
+	if check.StatusCode != http.StatusBadRequest && check.StatusCode != http.StatusNotFound {
+		l.release(check)
+		return false
+	}
+	_, again := l.statusError(check)
+	switch {
+	case again == nil:
+		return answer == nil || p == nil
+	case p == nil: // a GET is refused in words of its own
+		return !slices.Contains(aboutTheRequest, again.Code)
+	}
+	return answer != nil && again.Code == answer.Code && again.Message == answer.Message
+}
+
+// aboutTheRequest holds the codes that only a server which has read a request gives.
+var aboutTheRequest = []int64{
+	jsonrpc.CodeMethodNotFound, jsonrpc.CodeInvalidParams, jsonrpc.CodeInternalError,
+	mcp.CodeHeaderMismatch, mcp.CodeMissingRequiredClientCapabilities,
+}
+
+// harmless returns a request that every working session takes.
+func (l *Link) harmless(version string) *post {
+	p, params := &post{method: "ping", receipt: new(wire.Receipt)}, "{}"
+	if version >= wire.FirstModern {
+		p.method = wire.MethodDiscover
+		params = fmt.Sprintf(`{"_meta":{%q:%q,%q:{}}}`, mcp.MetaKeyProtocolVersion, version, mcp.MetaKeyClientCapabilities)
+	}
+	p.body = fmt.Appendf(nil, `{"jsonrpc":"2.0","id":"check-%d","method":%q,"params":%s}`, l.checks.Add(1), p.method, params)
+	return p
 }
 
 // mayBeSSE reports whether a refusal is what a server of the older transport gives.

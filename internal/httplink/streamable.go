@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"time"
 
@@ -40,7 +41,7 @@ func (l *Link) send(ctx context.Context, p *post) error {
 	if r.StatusCode/100 != 2 {
 		return l.refusal(ctx, r, p)
 	}
-	r.gate.open() // it may have run, even if it was answered before it was read
+	r.gate.open(new(bytes.Reader)) // it may have run, even if it was answered before it was read
 	if isSSE || !p.id.IsValid() {
 		l.release(r)
 		return nil
@@ -177,6 +178,14 @@ func (l *Link) openListener() {
 	<-headStart.Done()
 }
 
+// loginRetry paces a stream that the server has begun to refuse, since each try renews a token.
+const loginRetry = 5 * time.Minute
+
+func isDialError(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "dial"
+}
+
 func (l *Link) listen(opened func()) {
 	delays := backoff.NewExponentialBackOff(backoff.WithInitialInterval(minReopen), backoff.WithMaxInterval(maxReopen),
 		backoff.WithMultiplier(2), backoff.WithMaxElapsedTime(0))
@@ -186,15 +195,19 @@ func (l *Link) listen(opened func()) {
 		r, err := l.get(l.life, at.lastID)
 		opened()
 		switch {
-		case errors.As(err, new(*wire.Fault)):
-		case err != nil:
+		case errors.Is(err, messages.ErrNeedsLogin) && !wasOpen:
+			return // it is not for this client
+		case errors.Is(err, messages.ErrNeedsLogin):
+			at.retry = loginRetry
+		case isDialError(err):
 			l.retire(err)
 			return
+		case err != nil:
 		case isStream(r):
 			if wasOpen && at.lastID == "" {
 				l.deliver(wire.Frame{Gap: true})
 			}
-			wasOpen = true
+			wasOpen, at.retry = true, min(at.retry, maxReopen)
 			_ = l.pump(newEvents(r.Body, l.Limits, &at))
 			r.close()
 		default:

@@ -91,6 +91,9 @@ func (c *Conn) Modern() bool { return c.Hello().ProtocolVersion >= wire.FirstMod
 // Linked reports whether every question says which call it belongs to.
 func (c *Conn) Linked() bool { return c.Modern() || (c.tap.remote != nil && c.tap.remote.Linked()) }
 
+// AwaitsToken reports whether requests are held up on this side, for want of a token.
+func (c *Conn) AwaitsToken() bool { return c.tap.remote != nil && c.tap.remote.AwaitsToken() }
+
 // WhenLost calls f, on a goroutine of its own, once the connection breaks or ends.
 func (c *Conn) WhenLost(f func(error)) { context.AfterFunc(c.tap.life, func() { f(c.Err()) }) }
 

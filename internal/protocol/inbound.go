@@ -47,6 +47,8 @@ func (t *tap) admit(m *jsonrpc.Request, cause jsonrpc.ID) jsonrpc.Message {
 func (t *tap) causes(stream jsonrpc.ID) (calls []*Call) {
 	if r := t.requests[wire.Number(stream)]; r != nil && r.call.Owner != nil {
 		return []*Call{r.call}
+	} else if stream.IsValid() {
+		return nil // it belongs to no call that is still open
 	}
 	for _, r := range t.byToken {
 		if r.call.Receipt.Sent() {

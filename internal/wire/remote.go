@@ -23,6 +23,8 @@ type Remote interface {
 	Established(version string)
 	// Linked reports whether a server's request says which of ours it came of.
 	Linked() bool
+	// AwaitsToken reports whether requests are held up on this side, for want of a token.
+	AwaitsToken() bool
 }
 
 // A Service is a dialer that holds something beyond its links, such as tokens or a process.

@@ -1,0 +1,85 @@
+package supervisor
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+// A fingerprint is equal for two descriptions of a server that would run alike.
+// Unlike a copy, it is safe from what the host does to its maps afterwards.
+type fingerprint [sha256.Size]byte
+
+func fingerprintOf(server Server) fingerprint {
+	server.Policy, _ = server.Policy.resolved()
+	digest := sha256.New()
+	// An Allow that is empty allows nothing. Elsewhere, nil and empty mean the same.
+	fmt.Fprint(digest, server.Tools.Allow == nil)
+	describe(digest, reflect.ValueOf(server), 0)
+	return fingerprint(digest.Sum(nil))
+}
+
+var module = strings.TrimSuffix(reflect.TypeFor[Server]().PkgPath(), "supervisor")
+
+// isDescription reports whether a type is data to look into, not a thing with a life of its own.
+func isDescription(t reflect.Type) bool {
+	return t == reflect.TypeFor[mcp.Root]() || strings.HasPrefix(t.PkgPath(), module+"transport") || strings.HasPrefix(t.PkgPath(), module+"auth")
+}
+
+func describe(w io.Writer, v reflect.Value, depth int) {
+	if !v.IsValid() || depth > 32 { // only a cycle in the host's data goes so deep
+		fmt.Fprint(w, "nil;")
+		return
+	}
+	fmt.Fprintf(w, "%v(", v.Type())
+	defer fmt.Fprint(w, ")")
+	switch v.Kind() {
+	case reflect.Struct:
+		for i := range v.NumField() {
+			describe(w, v.Field(i), depth+1)
+		}
+	case reflect.Slice, reflect.Array:
+		for i := range v.Len() {
+			describe(w, v.Index(i), depth+1)
+		}
+	case reflect.Map:
+		var entries []string
+		for key, value := range v.Seq2() {
+			var entry strings.Builder
+			describe(&entry, key, depth+1)
+			describe(&entry, value, depth+1)
+			entries = append(entries, entry.String())
+		}
+		slices.Sort(entries)
+		fmt.Fprint(w, entries)
+	case reflect.Interface:
+		describe(w, v.Elem(), depth+1)
+	case reflect.Pointer:
+		if isDescription(v.Type().Elem()) {
+			describe(w, v.Elem(), depth+1)
+		} else {
+			fmt.Fprint(w, v.Pointer())
+		}
+	case reflect.Func:
+		fmt.Fprint(w, closureAddress(v))
+	case reflect.String:
+		fmt.Fprintf(w, "%q", v.String())
+	default:
+		fmt.Fprint(w, v)
+	}
+}
+
+// closureAddress tells apart two closures of the same code, which reflect's Pointer does not.
+func closureAddress(f reflect.Value) uintptr {
+	if !f.CanInterface() {
+		return f.Pointer()
+	}
+	holder := reflect.New(f.Type())
+	holder.Elem().Set(f)
+	return *(*uintptr)(holder.UnsafePointer())
+}

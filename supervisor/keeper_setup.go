@@ -1,0 +1,83 @@
+package supervisor
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"github.com/mcpvisor/mcpvisor/internal/health"
+	"github.com/mcpvisor/mcpvisor/internal/mail"
+	"github.com/mcpvisor/mcpvisor/internal/protocol"
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+// reconfigure gives a keeper another setup. adopted is told when it is in force, or never will be.
+type reconfigure struct {
+	mail.Quiet
+	ctx     context.Context
+	next    *setup
+	adopted chan<- bool
+	unwatch func() bool
+	wasIdle bool
+}
+
+func (k *keeper) reconfigure(m *reconfigure) {
+	if k.closing() {
+		m.adopted <- false
+		return
+	}
+	k.next, m.wasIdle = m, k.state == messages.Idle
+	if k.drain == nil {
+		k.beginDrain(timeLeft(m.ctx), false)
+	}
+	m.unwatch = context.AfterFunc(m.ctx, k.drain.end)
+}
+
+// adoptNext puts the waiting setup in force. Nothing is left of the last one's session.
+func (k *keeper) adoptNext() {
+	m := k.next
+	k.next = nil
+	m.unwatch()
+	wasClosed := k.health.Breaker() == messages.BreakerClosed
+	idle := m.wasIdle && m.next.described.Lazy && len(k.calls) == 0
+	k.takeOn(m.next, idle)
+	if !wasClosed {
+		k.breakerChanged(messages.BreakerClosed)
+	}
+	m.adopted <- true
+}
+
+// takeOn starts to work by a setup. The last one's tools stay in the catalog
+// until a session lists its own, unless none is about to.
+func (k *keeper) takeOn(s *setup, idle bool) {
+	p := s.policy
+	k.setup, k.service, k.era, k.lastErr = s, s.remote(), protocol.EraUnknown, nil
+	k.health = health.New(health.Config{
+		Initial: p.BackoffInitial, Max: p.BackoffMax, Jitter: p.BackoffJitter, Stable: p.BackoffReset,
+		Threshold: p.BreakerThreshold, Cooldown: p.BreakerCooldown,
+	})
+	k.line.slots, k.line.replays = p.MaxInFlight, p.MaxReplays
+	k.rules = toolRules{filter: s.filter, pins: maps.Collect(maps.All(s.pins)), withdrawn: map[string]struct{}{}}
+	k.standing.logLevel, k.cachedAt = s.described.LogLevel, time.Time{}
+
+	tools := k.lists[messages.Tools]
+	switch {
+	case s.cached != nil && (idle || tools.good == nil):
+		k.handle.hello.Store(s.cachedHello)
+		k.offer(messages.Tools, s.cached)
+	case idle && tools.good != nil:
+		k.offer(messages.Tools, &protocol.Listing{List: messages.Tools})
+		*tools = listState{}
+		k.handle.tools.Store(nil)
+	case tools.good != nil:
+		k.offer(messages.Tools, tools.good)
+	}
+	for _, l := range k.lists {
+		l.provisional = true
+	}
+	if idle {
+		k.setState(messages.Idle)
+	} else {
+		k.step(health.Tick)
+	}
+}

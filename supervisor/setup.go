@@ -1,0 +1,90 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcpvisor/mcpvisor/catalog"
+	"github.com/mcpvisor/mcpvisor/internal/guard"
+	"github.com/mcpvisor/mcpvisor/internal/protocol"
+	"github.com/mcpvisor/mcpvisor/internal/secret"
+	"github.com/mcpvisor/mcpvisor/internal/wire"
+)
+
+// A setup is a [Server] that has been checked and made ready to run. It never
+// changes, so any goroutine that is handed one may read it.
+type setup struct {
+	*tree
+	// described is kept so that the addresses in fingerprint stay taken.
+	described   Server
+	fingerprint fingerprint
+
+	policy Policy
+	config *protocol.Config
+	filter catalog.Filter
+	pins   map[string]string
+	roots  []*mcp.Root
+
+	// What the cache had for the server, if anything.
+	cached      *protocol.Listing
+	cachedHello *mcp.InitializeResult
+}
+
+// newSetup runs on the host's goroutine, since it may read files.
+func newSetup(t *tree, server Server, secrets *secret.Set) (*setup, error) {
+	if err := server.check(); err != nil {
+		return nil, err
+	}
+	p, err := server.Policy.resolved()
+	if err != nil {
+		return nil, err
+	}
+	log := t.log.For(server.Name)
+	settings := &wire.Settings{
+		Limits:   wire.Limits{MaxBytes: p.MaxMessageBytes, MaxDepth: p.MaxDepth},
+		ExitWait: p.ExitWait, TermWait: p.TermWait,
+		Warden: &t.warden, Shared: &t.shared, Secrets: secrets, Log: log,
+		Output: wire.NewOutput(p.StderrBytes, secrets, log), Login: new(wire.Pause),
+	}
+	dialer, err := guard.Call(func() (wire.Dialer, error) { return server.Transport.Dialer(settings) })
+	if err != nil {
+		return nil, fmt.Errorf("Transport: %w", err)
+	}
+	s := &setup{
+		tree: t, described: server, fingerprint: fingerprintOf(server), policy: p,
+		config: &protocol.Config{
+			Settings: settings, Dialer: dialer, Client: t.options.Client, Capabilities: server.capabilities(t.options),
+			Sending: t.options.SendingMiddleware, Receiving: t.options.ReceivingMiddleware,
+			MaxPages: p.MaxPages, MaxItems: p.MaxItems, MaxRequests: maxRoundSize + p.MaxInFlight,
+		},
+		filter: catalog.Filter{Allow: slices.Clone(server.Tools.Allow), Deny: slices.Clone(server.Tools.Deny)},
+		pins:   maps.Clone(server.Pins),
+	}
+	for _, root := range server.Roots {
+		s.roots = append(s.roots, new(*root))
+	}
+	if s.remote() != nil {
+		s.policy.KeepAlive = cmp.Or(p.KeepAlive, time.Minute)
+	}
+	s.loadCache()
+	return s, nil
+}
+
+// remote returns what a remote server's transport holds, or nil for another server.
+func (s *setup) remote() wire.Service {
+	service, _ := s.config.Dialer.(wire.Service)
+	return service
+}
+
+// discard frees a setup that never ran. That may wait for a token's refresh to end.
+func (s *setup) discard() {
+	if service := s.remote(); service != nil {
+		_ = service.Close(context.Background())
+	}
+}
