@@ -24,7 +24,7 @@ import (
 var bothEras = append(slices.Clone(everything), conformance)
 
 func TestCallsAreAnswered(t *testing.T) {
-	each(t, bothEras, func(t *testing.T, r *rig) {
+	each(t, slices.Concat(everyTransport, everything[1:]), func(t *testing.T, r *rig) {
 		r.expect(r.ctx, r.server.plain)
 		must(t, r.Ping(r.ctx, nil))
 
@@ -33,17 +33,12 @@ func TestCallsAreAnswered(t *testing.T) {
 		if len(resources.Resources) == 0 {
 			t.Fatal("no resources are listed")
 		}
-		uri := resources.Resources[0].URI
-		read, err := r.ReadResource(r.ctx, &mcp.ReadResourceParams{URI: uri})
-		must(t, err)
-		if len(read.Contents) != 1 || read.Contents[0].URI != uri {
-			t.Errorf("reading %s gave %+v", uri, read.Contents)
-		}
+		must(t, r.reader(resources.Resources[0].URI)())
 	})
 }
 
 func TestServersErrorIsAnswered(t *testing.T) {
-	each(t, bothEras, func(t *testing.T, r *rig) {
+	each(t, slices.Concat(bothEras, everythingOverHTTP, conformanceOverHTTP), func(t *testing.T, r *rig) {
 		_, err := r.GetPrompt(r.ctx, &mcp.GetPromptParams{Name: "no-such-prompt"})
 		reply, ok := errors.AsType[*jsonrpc.Error](err)
 		if !ok || reply.Code != jsonrpc.CodeInvalidParams {
@@ -109,7 +104,7 @@ func TestModernToolListFollowsAChange(t *testing.T) {
 	before := len(r.toolNames())
 	r.expect(r.ctx, exchange{tool: "test_trigger_tool_change"})
 	// Status fetches nothing, so only the server's announcement can explain a change in it.
-	await(r, func(messages.ListChanged) bool { return r.Status().Listings[messages.Tools].Items > before })
+	await(r, func(*messages.ListChanged) bool { return r.Status().Listings[messages.Tools].Items > before })
 	if after := len(r.toolNames()); after != before+1 {
 		t.Errorf("%d tools became %d, want one more", before, after)
 	}
@@ -135,10 +130,13 @@ func TestProgressComesInOrderBeforeTheResult(t *testing.T) {
 			t.Errorf("got progress %v, want %v", got, want)
 		}
 	}
-	each(t, everything, func(t *testing.T, r *rig) {
+	each(t, slices.Concat(everything, everythingOverHTTP), func(t *testing.T, r *rig) {
 		check(t, r, longOperation(0.01, 10), 1, 2, 3, 4, 5, 6, 7, 8, 9, 10)
 	})
-	each(t, []server{conformance}, func(t *testing.T, r *rig) {
+	each(t, append([]server{python}, pythonOverHTTP...), func(t *testing.T, r *rig) {
+		check(t, r, exchange{"count", object{"steps": 5, "seconds": 0}, "Counted to 5"}, 1, 2, 3, 4, 5)
+	})
+	each(t, append([]server{conformance}, conformanceOverHTTP...), func(t *testing.T, r *rig) {
 		check(t, r, exchange{tool: "test_tool_with_progress"}, 0, 50, 100)
 	})
 }

@@ -48,10 +48,13 @@ func (r *rig) askedOf(p *person) context.Context {
 }
 
 func TestFormQuestionIsAnswered(t *testing.T) {
-	each(t, everything, func(_ *testing.T, r *rig) {
+	each(t, slices.Concat(everything, everythingOverHTTP), func(_ *testing.T, r *rig) {
 		r.expect(r.askedOf(&person{answers: []object{{"name": "Ada"}}}), legacyForm)
 	})
-	each(t, []server{conformance}, func(_ *testing.T, r *rig) {
+	each(t, append([]server{python}, pythonOverHTTP...), func(_ *testing.T, r *rig) {
+		r.expect(r.askedOf(&person{answers: []object{{"name": "Ada"}}}), exchange{tool: "ask_name", want: "Name: Ada"})
+	})
+	each(t, append([]server{conformance}, conformanceOverHTTP...), func(_ *testing.T, r *rig) {
 		r.expect(r.askedOf(&person{answers: []object{{"name": "Ada"}, {"color": "green"}}}), modernForm)
 	})
 }

@@ -62,8 +62,8 @@ func TestReadOnlyCallIsReplayedAfterAKill(t *testing.T) {
 		if runs != 2 {
 			t.Fatalf("the operation began %d times, want 2", runs)
 		}
-		await(r, func(e messages.CallReplayed) bool { return e.Name == operation.tool })
 		r.recovers()
+		await(r, func(e *messages.CallReplayed) bool { return e.Name == operation.tool })
 	})
 }
 

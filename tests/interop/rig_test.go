@@ -5,6 +5,7 @@ package interop
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"strings"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/mcpvisor/mcpvisor/messages"
 	"github.com/mcpvisor/mcpvisor/supervisor"
+	"github.com/mcpvisor/mcpvisor/transport"
 )
 
 // patience bounds a test, so that a hang fails it with the server's status.
@@ -29,6 +31,8 @@ type rig struct {
 	ctx    context.Context
 	server server
 	events <-chan messages.Event
+	// remote runs the server's process, if the supervisor does not.
+	remote *remote
 
 	// ready is the status of the last session that the test saw become ready.
 	ready messages.Status
@@ -54,6 +58,11 @@ func start(t *testing.T, s server, policy supervisor.Policy) *rig {
 	must(t, err)
 	r := &rig{t: t, ctx: ctx, server: s, events: sup.Events(ctx), seen: family{}}
 	t.Cleanup(func() { r.close(sup) })
+	if s.remote {
+		r.remote = &remote{Managed: description.Transport.(transport.Managed), t: t}
+		r.remote.start(ctx)
+		description.Transport = r.remote.HTTP
+	}
 	r.Session, err = sup.Add(description)
 	must(t, err)
 	must(t, r.WaitReady(ctx))
@@ -91,6 +100,12 @@ func (r *rig) close(sup *supervisor.Supervisor) {
 	if err := sup.Close(context.Background()); err != nil {
 		r.t.Errorf("Close: %v", err)
 	}
+	if r.remote != nil {
+		if r.remote.kill(); r.t.Failed() {
+			output := r.remote.output.String()
+			r.t.Logf("the end of the server's output:\n%s", output[max(0, len(output)-2000):])
+		}
+	}
 	table := processes(r.t)
 	if left := append(table.below(os.Getpid()), r.seen.survivors(table)...); len(left) > 0 {
 		r.t.Errorf("processes left after Close: %+v", left)
@@ -126,12 +141,13 @@ func await[E messages.Event](r *rig, match func(E) bool) E {
 func (r *rig) recovers() {
 	r.t.Helper()
 	last, old := r.ready.Generation, r.current
-	await(r, func(e messages.StateChanged) bool { return e.State == messages.Ready && e.Generation > last })
+	await(r, func(e *messages.StateChanged) bool { return e.State == messages.Ready && e.Generation > last })
 	if left := old.survivors(processes(r.t)); len(left) > 0 {
 		r.t.Errorf("processes of generation %d outlived it: %+v", last, left)
 	}
 	r.noteSession()
-	if r.ready.Generation != last+1 {
+	// Each start that fails while a remote server is down takes a generation.
+	if r.remote == nil && r.ready.Generation != last+1 {
 		r.t.Errorf("generation %d followed %d", r.ready.Generation, last)
 	}
 	r.expect(r.ctx, r.server.plain)
@@ -139,6 +155,17 @@ func (r *rig) recovers() {
 
 func (r *rig) call(ctx context.Context, e exchange) (*mcp.CallToolResult, error) {
 	return r.CallTool(ctx, &mcp.CallToolParams{Name: e.tool, Arguments: e.args})
+}
+
+// reader returns a function that reads a resource, and may be called from any goroutine.
+func (r *rig) reader(uri string) func() error {
+	return func() error {
+		read, err := r.ReadResource(r.ctx, &mcp.ReadResourceParams{URI: uri})
+		if err == nil && (len(read.Contents) != 1 || read.Contents[0].URI != uri) {
+			err = fmt.Errorf("reading %s gave %+v", uri, read.Contents)
+		}
+		return err
+	}
 }
 
 // expect makes a call that must succeed.

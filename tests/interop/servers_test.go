@@ -1,7 +1,8 @@
 //go:build interop && unix
 
 // Package interop tests mcpvisor's public API against real servers that others
-// wrote. Run it with `make interop`, which installs them.
+// wrote. Run it with `make interop`, which installs them and confines the tests
+// to a network namespace that has only loopback.
 //
 // A [server] says how to reach one, and a [rig] is one under a supervisor. Tests
 // run one at a time, so every descendant of the test process belongs to the
@@ -9,10 +10,10 @@
 package interop
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -26,6 +27,8 @@ const (
 
 	// npmDir is under testdata so that Go's ./... stays out of node_modules.
 	npmDir = "testdata/npm"
+	// cacheDir holds the other servers, which ./run puts there.
+	cacheDir = "../../.cache/interop"
 )
 
 // A server is a real server, and one way to run it.
@@ -37,8 +40,12 @@ type server struct {
 	transport func(*testing.T) transport.Transport
 	// launched says that the supervisor starts a launcher, which starts the server.
 	launched bool
+	// remote says that the transport is a [transport.Managed] whose process the
+	// test runs, and of which the supervisor gets only the URL.
+	remote bool
 	// plain is a call that any working session answers.
 	plain exchange
+	jobs  jobs
 }
 
 // An exchange is a tool call, and part of the text that answers it.
@@ -50,12 +57,21 @@ type exchange struct {
 
 type object = map[string]any
 
+var echo = exchange{"echo", object{"message": "héllo\n世界"}, "Echo: héllo\n世界"}
+
+// everyTransport holds each server that can ask and report progress, once for each way to reach it.
+var everyTransport = slices.Concat(
+	everything[:1], everythingOverHTTP,
+	[]server{python}, pythonOverHTTP,
+	[]server{conformance}, conformanceOverHTTP,
+)
+
 // everything is the npm reference server.
-var everything = npmServer("server-everything", exchange{"echo", object{"message": "héllo\n世界"}, "Echo: héllo\n世界"})
+var everything = npmServer("server-everything", echo, everythingJobs)
 
 // filesystem is the npm file server, confined to dir.
 func filesystem(dir string) []server {
-	return npmServer("server-filesystem", exchange{"list_allowed_directories", nil, dir}, dir)
+	return npmServer("server-filesystem", exchange{"list_allowed_directories", nil, dir}, nil, dir)
 }
 
 // conformance is go-sdk's conformance server, at the version in go.mod.
@@ -63,19 +79,35 @@ var conformance = server{
 	name:     "go-sdk",
 	protocol: modern,
 	plain:    exchange{"test_simple_text", nil, "a simple text response"},
+	jobs:     conformanceJobs,
 	transport: func(t *testing.T) transport.Transport {
-		// A binary that is up to date is not linked again.
-		binary := filepath.Join(buildDir, "everything-server")
-		build := exec.Command("go", "build", "-o", binary, "github.com/modelcontextprotocol/go-sdk/conformance/everything-server")
-		if out, err := build.CombinedOutput(); err != nil {
-			t.Fatalf("building go-sdk's conformance server: %v\n%s", err, out)
-		}
-		return transport.Stdio{Command: binary}
+		return transport.Stdio{Command: cached(t, "everything-server")}
 	},
 }
 
+// python is a server of our own on the official Python package.
+var python = server{
+	name:     "python",
+	protocol: legacy,
+	plain:    echo,
+	jobs:     pythonJobs,
+	transport: func(t *testing.T) transport.Transport {
+		return transport.Stdio{Command: cached(t, "python/bin/python"), Args: []string{"-I", "testdata/python/server.py"}}
+	},
+}
+
+func cached(t *testing.T, program string) string {
+	t.Helper()
+	path, err := filepath.Abs(filepath.Join(cacheDir, program))
+	must(t, err)
+	if _, err := os.Stat(path); err != nil {
+		t.Fatalf("%s is not installed: run `make interop` (%v)", program, err)
+	}
+	return path
+}
+
 // npmServer returns an installed package run directly, and run through npx.
-func npmServer(name string, plain exchange, args ...string) []server {
+func npmServer(name string, plain exchange, jobs jobs, args ...string) []server {
 	bin := "node_modules/.bin/mcp-" + name
 	installed := func(t *testing.T, program string) {
 		if _, err := exec.LookPath(program); err != nil {
@@ -99,22 +131,9 @@ func npmServer(name string, plain exchange, args ...string) []server {
 		}
 	}
 	return []server{
-		{name: name, protocol: legacy, plain: plain, transport: direct},
-		{name: "npx " + name, protocol: legacy, plain: plain, transport: npx, launched: true},
+		{name: name, protocol: legacy, plain: plain, jobs: jobs, transport: direct},
+		{name: "npx " + name, protocol: legacy, plain: plain, jobs: jobs, transport: npx, launched: true},
 	}
 }
 
-// buildDir holds the servers that are built from source.
-var buildDir string
-
-func TestMain(m *testing.M) {
-	var err error
-	if buildDir, err = os.MkdirTemp("", "mcpvisor-interop-"); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
-		os.RemoveAll(buildDir)
-		os.Exit(code)
-	}))
-}
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -1,0 +1,55 @@
+"""A small server on the official Python package.
+
+With no argument it speaks over stdio. With a port, it serves Streamable HTTP on loopback.
+"""
+
+import sys
+
+import anyio
+from mcp.server.fastmcp import Context, FastMCP
+from mcp.types import ToolAnnotations
+from pydantic import BaseModel
+
+server = FastMCP("interop", host="127.0.0.1", log_level="WARNING")
+
+
+@server.resource("note://greeting")
+def greeting() -> str:
+    return "hello"
+
+
+@server.tool(annotations=ToolAnnotations(readOnlyHint=True))
+def echo(message: str) -> str:
+    return f"Echo: {message}"
+
+
+async def count(ctx: Context, steps: int, seconds: float, ledger: str = "") -> str:
+    """Report progress 1, 2, ... steps. Each run first adds a line to the file ledger."""
+    if ledger:
+        with open(ledger, "a") as runs:
+            runs.write("began\n")
+    for step in range(1, steps + 1):
+        await ctx.report_progress(step, steps)
+        await anyio.sleep(seconds / steps)
+    return f"Counted to {steps} for {ledger}"
+
+
+server.add_tool(count, name="count")
+server.add_tool(count, name="count_idempotently", annotations=ToolAnnotations(idempotentHint=True))
+
+
+class Form(BaseModel):
+    name: str
+
+
+@server.tool()
+async def ask_name(ctx: Context) -> str:
+    answer = await ctx.elicit("What is your name?", Form)
+    return f"Name: {answer.data.name}" if answer.action == "accept" else answer.action
+
+
+if len(sys.argv) > 1:
+    server.settings.port = int(sys.argv[1])
+    server.run("streamable-http")
+else:
+    server.run("stdio")
