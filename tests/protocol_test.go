@@ -251,10 +251,12 @@ func TestWrapperStandsAroundEachCallOnce(t *testing.T) {
 	inBothEras(t, func(t *testing.T, era chaos.Era) {
 		errDenied, never := errors.New("denied"), make(chan struct{})
 		defer close(never)
-		wrapped := map[string]int{}
+		wrapped := 0
 		r := with(t, supervisor.Options{Wrap: func(ctx context.Context, _ string, params mcp.Params, next supervisor.Next) (mcp.Result, error) {
 			id := regexp.MustCompile(`"id":"(.*?)"`).FindStringSubmatch(fmt.Sprintf("%s", params.(*mcp.CallToolParams).Arguments))[1]
-			switch wrapped[id]++; id {
+			switch id {
+			case "replayed":
+				wrapped++
 			case "denied":
 				return nil, errDenied
 			case "panics":
@@ -270,7 +272,7 @@ func TestWrapperStandsAroundEachCallOnce(t *testing.T) {
 		}}, supervisor.Server{}, chaos.Script{Era: era})
 
 		r.call(answering(t.Context(), "blue"), chaos.Read, "replayed", "once crash", "ask").is(t, "done replayed\naccept blue")
-		equal(t, "times wrapped", wrapped["replayed"], 1)
+		equal(t, "times wrapped", wrapped, 1)
 		r.call(t.Context(), chaos.Act, "denied").failed(t, messages.NotSent, errDenied)
 		r.call(t.Context(), chaos.Act, "panics").failed(t, messages.NotSent)
 		r.call(t.Context(), chaos.Act, "nothing").failed(t, messages.NotSent, messages.ErrInvalid)

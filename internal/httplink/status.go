@@ -142,6 +142,8 @@ func (l *Link) hasExpired(ctx context.Context, r *response, p *post, answer *jso
 	}
 	_, again := l.statusError(check)
 	switch {
+	case s.version >= wire.FirstModern:
+		return true // every modern server answers it
 	case again == nil:
 		return answer == nil || p == nil
 	case p == nil: // a GET is refused in words of its own
