@@ -1,6 +1,9 @@
 SYSTEMS := linux darwin windows
 TAGS    := interop
-NPM_DIR := tests/interop/testdata/npm
+
+SEEDS    ?= 10000
+DURATION ?= 10m
+FUZZTIME ?= 2m
 
 # The race detector needs a supported platform and, on most, a C compiler. The
 # sure test is to run some program under it. `make test RACE=` turns it off.
@@ -11,7 +14,7 @@ LINT_CACHED  := $(CURDIR)/.cache/golangci-lint-$(LINT_VERSION)
 LINT_FOUND    = $(shell for l in golangci-lint "$$(go env GOPATH)/bin/golangci-lint" "$(LINT_CACHED)/golangci-lint"; do \
 	[ "$$("$$l" version --short 2>/dev/null)" = $(LINT_VERSION) ] && echo "$$l" && break; done)
 
-.PHONY: help demo test lint typecheck interop conformance
+.PHONY: help demo test lint typecheck interop conformance chaos soak fuzz bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -33,12 +36,22 @@ typecheck: ## Build and vet for Linux, macOS and Windows
 		GOOS=$$os go build ./... && GOOS=$$os go vet -tags $(TAGS) ./... || exit; \
 	done
 
-# The servers are outside what Go's test cache sees, hence -count=1.
-interop: $(NPM_DIR)/node_modules/.package-lock.json ## Test against real servers; needs Node.js, npm and ps
-	go test $(RACE) -tags interop -count=1 ./tests/interop
-
-$(NPM_DIR)/node_modules/.package-lock.json: $(NPM_DIR)/package.json $(NPM_DIR)/package-lock.json
-	cd $(NPM_DIR) && npm ci --ignore-scripts --no-audit --no-fund
+interop: ## Test against real servers; needs Linux, Node.js, npm and micromamba
+	RACE=$(RACE) tests/interop/run $(ARGS)
 
 conformance: ## Run the official client suite; needs Linux, npm, and Node.js 22 or micromamba
 	tests/conformance/run.sh $(ARGS)
+
+chaos: ## Run the simulation on SEEDS seeded schedules of faults
+	go test -count=1 -timeout 0 -v -run 'Simulation' ./tests/sim -seeds=$(SEEDS)
+
+soak: ## Load 50 real servers under faults for DURATION; needs Linux
+	go run ./tests/soak -duration $(DURATION)
+
+fuzz: ## Run each fuzz target for FUZZTIME
+	@grep -ro --include='*_test.go' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ target; do \
+		echo "$$target"; go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" </dev/null || exit; \
+	done
+
+bench: ## Measure mcpvisor beside other clients; needs Linux and a quiet machine
+	go run ./tests/bench $(ARGS)

@@ -111,7 +111,7 @@ type BreakerError struct {
 func (e *BreakerError) Error() string {
 	when := "when the trial call now under way has ended"
 	if e.RetryIn > 0 {
-		when = "in " + e.RetryIn.Round(time.Millisecond).String()
+		when = "once the server has restarted, or in " + e.RetryIn.Round(time.Millisecond).String()
 	}
 	return fmt.Sprintf("%v: try again %s (last failure: %v)", ErrBreakerOpen, when, e.Last)
 }

@@ -177,11 +177,14 @@ func (k *keeper) mayRetry(c *call, sent bool, cause error) bool {
 // A call that met a passing fault rests for a time that doubles between these, unless the server names one.
 const minRest, maxRest = 100 * time.Millisecond, 30 * time.Second
 
+// A remote server that dies cuts all its replies, then any call on a connection
+// that has yet to notice, and then its session. Within this time they are one failure.
+const oneDeath = 250 * time.Millisecond
+
 // faulted decides the fate of a call that failed on a connection which still works.
 func (k *keeper) faulted(c *call, sent bool, fault *wire.Fault) {
-	// A server that dies cuts all its replies at once, and that is one failure.
 	wasCut := errors.Is(fault, messages.ErrConnectionLost)
-	if fault.Outage && c.goal == goalReply && (!wasCut || c.quietSince.After(k.lastCut)) {
+	if fault.Outage && c.goal == goalReply && (!wasCut || (k.session.live() && c.quietSince.Sub(k.lastCut) > oneDeath)) {
 		if k.countFailure(fault.Err); wasCut {
 			k.lastCut = time.Now()
 		}

@@ -174,7 +174,7 @@ func (k *keeper) lost(err error) {
 	if status, ok := errors.AsType[*messages.HTTPError](err); errors.Is(err, messages.ErrNeedsLogin) {
 		event, state = health.Stopped, messages.NeedsLogin
 		k.failWaiting(k.lastErr)
-	} else if ok && status.Status == http.StatusTooManyRequests {
+	} else if (ok && status.Status == http.StatusTooManyRequests) || (s.connected && time.Since(k.lastCut) < 2*oneDeath) {
 		event = health.Stopped
 	}
 	do := k.health.Step(event, time.Now())

@@ -38,6 +38,7 @@ func TestManagedProcessIsSharedAndItsSessionsComeBackAfterIt(t *testing.T) {
 		for range 2 {
 			mentions(t, next(t, events, to(messages.Down)).Err, "exit status 3", "crashing on purpose")
 		}
+		equal(t, "failures", one.Status().Failures, 1)
 		one.works("b")
 		two.works("c")
 		equal(t, "starts", one.ledger.Starts(), 2)
