@@ -27,6 +27,7 @@ const patience = time.Minute
 // closes the supervisor and checks that no process is left.
 type rig struct {
 	*supervisor.Session
+	sup    *supervisor.Supervisor
 	t      *testing.T
 	ctx    context.Context
 	server server
@@ -51,12 +52,18 @@ func each(t *testing.T, servers []server, test func(*testing.T, *rig)) {
 
 func start(t *testing.T, s server, policy supervisor.Policy) *rig {
 	t.Helper()
-	description := supervisor.Server{Name: s.name, Transport: s.transport(t), Policy: policy}
+	return startWith(t, s, supervisor.Options{}, supervisor.Server{Policy: policy})
+}
+
+// startWith fills in the description's name and transport.
+func startWith(t *testing.T, s server, options supervisor.Options, description supervisor.Server) *rig {
+	t.Helper()
+	description.Name, description.Transport = s.name, s.transport(t)
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	t.Cleanup(cancel)
-	sup, err := supervisor.New(supervisor.Options{})
+	sup, err := supervisor.New(options)
 	must(t, err)
-	r := &rig{t: t, ctx: ctx, server: s, events: sup.Events(ctx), seen: family{}}
+	r := &rig{sup: sup, t: t, ctx: ctx, server: s, events: sup.Events(ctx), seen: family{}}
 	t.Cleanup(func() { r.close(sup) })
 	if s.remote {
 		r.remote = &remote{Managed: description.Transport.(transport.Managed), t: t}
@@ -121,6 +128,17 @@ func (r *rig) signal(pid int, signal syscall.Signal) {
 	} else if err := syscall.Kill(pid, signal); err != nil {
 		r.t.Errorf("signal %d to process %d: %v", signal, pid, err)
 	}
+}
+
+// kill ends the server with SIGKILL, and starts a remote one again.
+func (r *rig) kill() {
+	r.t.Helper()
+	if r.remote == nil {
+		r.signal(r.serving, syscall.SIGKILL)
+		return
+	}
+	r.remote.kill()
+	r.remote.start(r.ctx)
 }
 
 // await skips events until one of type E matches.

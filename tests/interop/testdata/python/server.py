@@ -7,7 +7,7 @@ import sys
 
 import anyio
 from mcp.server.fastmcp import Context, FastMCP
-from mcp.types import ToolAnnotations
+from mcp.types import Completion, SamplingMessage, TextContent, ToolAnnotations
 from pydantic import BaseModel
 
 server = FastMCP("interop", host="127.0.0.1", log_level="WARNING")
@@ -46,6 +46,49 @@ class Form(BaseModel):
 async def ask_name(ctx: Context) -> str:
     answer = await ctx.elicit("What is your name?", Form)
     return f"Name: {answer.data.name}" if answer.action == "accept" else answer.action
+
+
+@server.resource("note://people/{name}")
+def person(name: str) -> str:
+    return f"A note on {name}"
+
+
+@server.prompt()
+def greet(name: str) -> str:
+    return f"Say hello to {name}"
+
+
+@server.completion()
+async def complete(ref, argument, context) -> Completion:
+    return Completion(values=[name for name in ("Ada", "Alan", "Grace") if name.startswith(argument.value)])
+
+
+@server.tool()
+async def sample(ctx: Context, prompt: str) -> str:
+    message = SamplingMessage(role="user", content=TextContent(type="text", text=prompt))
+    result = await ctx.session.create_message([message], max_tokens=10, related_request_id=ctx.request_id)
+    return f"Sampled: {result.content.text}"
+
+
+@server.tool()
+async def roots(ctx: Context) -> str:
+    return " ".join(str(root.uri) for root in (await ctx.session.list_roots()).roots)
+
+
+# FastMCP has no logging/setLevel of its own. This handler also declares the capability.
+level = "unset"
+
+
+@server._mcp_server.set_logging_level()
+async def set_level(wanted: str) -> None:
+    global level
+    level = wanted
+
+
+@server.tool()
+async def log_level(ctx: Context) -> str:
+    await ctx.error(f"The level is {level}")
+    return f"Level: {level}"
 
 
 if len(sys.argv) > 1:
