@@ -42,17 +42,19 @@ func (s *session) open() (*mail.Connected, error) {
 		return nil, err
 	}
 	s.conn.FollowLists(ctx)
-	s.restore(ctx)
+	if !s.spec.Standby {
+		s.restore(ctx, s.spec.Standing)
+	}
 	tools := s.fetch(ctx, messages.Tools)
 	return &mail.Connected{
-		From: s.from, Hello: s.conn.Hello(), Era: s.conn.Era(), Modern: s.conn.Modern(), Linked: s.conn.Linked(), Tools: *tools,
+		From: s.from, Hello: s.conn.Hello(), Era: s.conn.Era(), Modern: s.conn.Modern(), Linked: s.conn.Linked(), PID: s.conn.PID(), Tools: *tools,
 	}, s.conn.Err()
 }
 
 // restore asks for the subscriptions and the log level that earlier sessions had.
 // A refusal is only a warning, and a server that is slow to agree is not waited for long.
-func (s *session) restore(ctx context.Context) {
-	if s.spec.Standing.LogLevel == "" && len(s.spec.Standing.Subscriptions) == 0 {
+func (s *session) restore(ctx context.Context, standing protocol.Standing) {
+	if standing.LogLevel == "" && len(standing.Subscriptions) == 0 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.spec.ProbeTimeout)
@@ -60,7 +62,7 @@ func (s *session) restore(ctx context.Context) {
 	_, _ = guard.Await(ctx, func() (struct{}, error) {
 		asking, cancel := s.withTimeout(s.life, s.spec.RefreshTimeout, "no reply within %v (Policy.RefreshTimeout)")
 		defer cancel()
-		s.conn.Restore(asking, s.spec.Standing, func(what string, err error) {
+		s.conn.Restore(asking, standing, func(what string, err error) {
 			if s.conn.Err() == nil {
 				s.spec.Config.Log.Relay(zerolog.WarnLevel, func(e *zerolog.Event) { e.Err(err).Msg("the server did not grant " + what) })
 			}
@@ -81,7 +83,12 @@ func (s *session) disconnect() {
 func (s *session) connected(m *mail.Connected) {
 	if s.life.Err() == nil {
 		s.era = m.Era
+		if s.standby.waits {
+			s.standBy(m)
+			return
+		}
 		s.tell(m)
+		s.stopKeepAlive()
 		s.armKeepAlive()
 		s.doubtIfOverdue(&m.Tools)
 	}

@@ -71,21 +71,21 @@ func (s *session) doubt(since time.Time) {
 	}
 	s.liveness.probe = p
 	s.task(func() any {
-		return &probeEnded{p, s.provoke()}
+		return &probeEnded{p, s.provoke(s.spec.ProbeTimeout, s.spec.ProbeTimeout/2)}
 	})
 }
 
-// provoke tries to get any message out of the server, until it has one or the probe's time is up.
+// provoke tries to get any message out of the server, until it has one or limit is up.
 // The try is not fair if it was held up on this side.
-func (s *session) provoke() (fair bool) {
-	ctx, cancel := context.WithTimeout(s.life, s.spec.ProbeTimeout)
+func (s *session) provoke(limit, pingAlone time.Duration) (fair bool) {
+	ctx, cancel := context.WithTimeout(s.life, limit)
 	defer cancel()
 	before, _ := s.conn.Heard()
 	try := func(request func()) {
 		// A write that a server does not take outlasts ctx, and ends with the connection.
 		go func() {
 			request()
-			if now, _ := s.conn.Heard(); now != before {
+			if now, _ := s.conn.Heard(); now != before || s.conn.Err() != nil {
 				cancel()
 			}
 		}()
@@ -93,7 +93,7 @@ func (s *session) provoke() (fair bool) {
 	try(func() { _ = s.conn.Ping(ctx, new(protocol.Call)) })
 	select {
 	case <-ctx.Done():
-	case <-time.After(s.spec.ProbeTimeout / 2):
+	case <-time.After(pingAlone):
 		if s.conn.AwaitsToken() {
 			return false
 		}

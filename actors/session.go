@@ -26,7 +26,7 @@ import (
 // and reports to its parent. It is for the supervisor, and not part of the API.
 func NewSession(spec mail.Spec) actor.Actor {
 	s := &session{
-		spec: spec, from: mail.From{Generation: spec.Generation},
+		spec: spec, standby: standby{waits: spec.Standby}, from: mail.From{Generation: spec.Generation},
 		calls: map[*protocol.Call]context.CancelCauseFunc{}, stuck: map[*protocol.Call]*time.Timer{},
 		stopWith: make(chan context.Context, 1),
 	}
@@ -54,6 +54,7 @@ type session struct {
 	stuck    map[*protocol.Call]*time.Timer             // those that were abandoned, and have not returned
 	tasks    int
 	liveness liveness
+	standby  standby
 	ended    *mail.Ended // set once the connection is gone
 	giveUp   *time.Timer // for tasks that the host's code holds
 }
@@ -84,6 +85,8 @@ func (s *session) Receive(ctx actor.Context) {
 		s.refresh(m.List)
 	case *mail.Abandon:
 		s.abandon(m)
+	case *mail.Promote:
+		s.promote(m)
 	case *mail.Close:
 		s.close(m.Context)
 
@@ -121,13 +124,13 @@ func (s *session) tell(msg any) { s.root.Send(s.keeper, msg) }
 // task runs work apart from the actor, and posts what it returns.
 func (s *session) task(work func() any) {
 	s.tasks++
-	go func() {
+	s.spec.Workers.Go(func() {
 		outcome, err := guard.Call(func() (any, error) { return work(), nil })
 		if err != nil {
 			outcome = &mail.Lost{From: s.from, Err: err}
 		}
 		s.post(&taskDone{outcome: outcome})
-	}()
+	})
 }
 
 func (s *session) call(m *mail.Call, do func(context.Context, *protocol.Call) (mcp.Result, error)) {

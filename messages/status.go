@@ -57,7 +57,7 @@ const (
 type Status struct {
 	Server string
 	State  State
-	// Generation counts the sessions started so far. When it changes, whatever
+	// Generation numbers the session, in the order of their starts. When it changes, whatever
 	// the server held in memory is gone.
 	Generation uint64
 	// Protocol is the version that the last connected session negotiated.
@@ -65,6 +65,9 @@ type Status struct {
 	// PID is the process that was started, or 0 if there is none. It leads the
 	// server's process group, and may be only a launcher such as npx.
 	PID int
+
+	// Standby says that a second session has started, and is ready to take over.
+	Standby bool
 
 	Breaker Breaker
 	// Failures counts the failures since the last answered call.

@@ -56,8 +56,9 @@ type call struct {
 	needs   map[messages.List]uint64 // the fetches that it waits for
 
 	attempt            *protocol.Call // the one in flight
-	generation         uint64         // of the last attempt
-	repeatable         bool           // as the tool was annotated then
+	session            *session       // of the last attempt
+	generation         uint64
+	repeatable         bool // as the tool was annotated then
 	mayHaveRun         bool
 	metExpiry          bool
 	replays, announced int // attempts after one that may have run; those that an event has told of

@@ -26,6 +26,7 @@ import (
 //	keeper_tools.go      deciding which tools are offered
 //	keeper_standing.go   remembering subscriptions and the log level
 //	keeper_sessions.go   starting and replacing sessions
+//	keeper_standby.go    keeping a second one ready
 //	keeper_setup.go      taking on a description of the server
 //	keeper_stop.go       draining, closing and crashing
 type keeper struct {
@@ -39,7 +40,8 @@ type keeper struct {
 	endLife context.CancelFunc
 
 	*setup
-	next *reconfigure // the setup to take over once the session has drained
+	next    *reconfigure // the setup to take over once the session has drained
+	adopted chan<- bool  // to be told, once nothing is left of the last setup's sessions
 
 	self  *actor.PID
 	actor actor.Context // of the message in hand
@@ -50,8 +52,11 @@ type keeper struct {
 	alarm      *time.Timer // for the machine's next tick
 	alarmAt    time.Time
 	state      messages.State
-	session    *session // nil between sessions
-	generation uint64
+	session    *session            // the one in service; nil between sessions
+	generation uint64              // of that, or of the last
+	sessions   map[uint64]*session // all that have not ended: with a standby there are more
+	spawned    uint64
+	standby    standby
 	era        protocol.Era
 	hello      *mcp.InitializeResult // of the last session that connected
 	lastErr    error
@@ -87,6 +92,7 @@ func newKeeper(first *setup) *keeper {
 	k := &keeper{
 		tree: first.tree, name: name, secrets: secrets, begun: make(chan struct{}), setup: first,
 		handle:    &Session{name: name, root: first.system.Root, secrets: secrets, fingerprint: first.fingerprint, done: make(chan struct{})},
+		sessions:  map[uint64]*session{},
 		calls:     map[*call]struct{}{},
 		line:      line{flying: map[*call]struct{}{}, abandoned: map[*requester]int{}},
 		attempts:  map[*protocol.Call]*call{},
@@ -126,7 +132,8 @@ type (
 		err error
 	}
 	healthDue struct{ mail.Quiet }
-	drainDue  struct{ mail.Quiet }
+	// nudged says that some time is up. What follows every message sees to it.
+	nudged struct{ mail.Quiet }
 )
 
 func (k *keeper) Receive(ctx actor.Context) {
@@ -134,9 +141,6 @@ func (k *keeper) Receive(ctx actor.Context) {
 	if k.stopped {
 		k.afterStop(ctx.Message(), ctx.Sender())
 		return
-	}
-	if m, ok := ctx.Message().(interface{ Sender() uint64 }); ok && (k.session == nil || m.Sender() != k.generation) {
-		return // from a session that has gone
 	}
 	switch m := ctx.Message().(type) {
 	case *call:
@@ -154,19 +158,10 @@ func (k *keeper) Receive(ctx actor.Context) {
 	case *wrapperReturned:
 		k.unwrapped(m)
 
-	case *mail.Connected:
-		k.connected(m)
-	case *mail.Finished:
-		k.finished(m)
-	case *mail.Listed:
-		k.listed(m)
-	case *mail.Changed:
-		k.listChanged(m.List)
-	case *mail.Lost:
-		k.era = m.Era
-		k.lost(m.Err)
-	case *mail.Ended:
-		k.ended(m.Err)
+	case mail.FromSession:
+		if s := k.sessions[m.Sender()]; s != nil { // or else it has gone, and its messages are stale
+			k.fromSession(s, m)
+		}
 
 	case *progressed:
 		k.progress(m)
@@ -181,7 +176,7 @@ func (k *keeper) Receive(ctx actor.Context) {
 		k.fetchIfDue(m.list)
 	case *healthDue:
 		k.step(health.Tick)
-	case *drainDue:
+	case *nudged:
 	case *released:
 		k.service, k.releasing, k.leftOver = nil, false, cmp.Or(m.err, k.leftOver)
 
@@ -200,10 +195,15 @@ func (k *keeper) Receive(ctx actor.Context) {
 	if k.crash == nil && !k.stopped {
 		k.dispatch()
 		k.continueDrain()
+		if !k.stopped {
+			k.tendStandby()
+		}
 	}
 }
 
 func (k *keeper) post(msg any) { k.system.Root.Send(k.self, msg) }
+
+func (k *keeper) nudge() { k.post(&nudged{}) }
 
 // spawn runs f apart from the keeper. Close waits for it.
 func (k *keeper) spawn(f func()) { k.callbacks.Go(f) }
@@ -226,5 +226,8 @@ func (k *keeper) status() messages.Status {
 		s.Listings[list] = state.status()
 	}
 	k.config.Output.Describe(&s)
+	if s.Standby = k.standby.waiting; k.hasStandby() && k.session.live() {
+		s.PID = k.session.process // the latest process is the spare's
+	}
 	return s
 }

@@ -44,7 +44,7 @@ func (k *keeper) sendIfFit(c *call) {
 func (k *keeper) send(c *call) {
 	c.stopWaiting()
 	c.attempt = &protocol.Call{Params: c.params}
-	c.generation, c.repeatable, c.quietSince = k.generation, k.isRepeatable(c), time.Now()
+	c.session, c.generation, c.repeatable, c.quietSince = k.session, k.generation, k.isRepeatable(c), time.Now()
 	k.attempts[c.attempt] = c
 	if c.announced < c.replays {
 		c.announced = c.replays
@@ -89,7 +89,7 @@ func (k *keeper) abandon(c *call, overdue bool) {
 	} else {
 		delete(k.attempts, attempt)
 	}
-	k.actor.Send(k.session.pid, &mail.Abandon{Call: attempt, Overdue: overdue})
+	k.actor.Send(c.session.pid, &mail.Abandon{Call: attempt, Overdue: overdue})
 }
 
 func (k *keeper) finished(m *mail.Finished) {
@@ -109,8 +109,8 @@ func (k *keeper) finished(m *mail.Finished) {
 	switch {
 	case m.Err == nil, sent && isAnswer(m.Err) && !errors.Is(m.Err, messages.ErrConnectionLost):
 		k.replied(c, m)
-	case k.session.took(m.Err):
-		k.retry(c, sent, k.session.endedBy)
+	case c.session.took(m.Err):
+		k.retry(c, sent, c.session.endedBy)
 	case isFault:
 		k.faulted(c, sent, fault)
 	default:
@@ -135,7 +135,7 @@ func (k *keeper) replied(c *call, m *mail.Finished) {
 		if !k.askURLs(c, m.Err) {
 			k.fail(c, answered{m.Err})
 		}
-	case wantsInput && (!k.session.modern || (len(round.Questions) == 0 && round.State == "")):
+	case wantsInput && (!c.session.modern || (len(round.Questions) == 0 && round.State == "")):
 		// Going on would only send the same call again.
 		k.fail(c, fmt.Errorf("%w: the server wants input, but says not what, or not in a version that has such results", messages.ErrProtocol))
 	case wantsInput && !c.manual:
@@ -184,7 +184,7 @@ const oneDeath = 250 * time.Millisecond
 // faulted decides the fate of a call that failed on a connection which still works.
 func (k *keeper) faulted(c *call, sent bool, fault *wire.Fault) {
 	wasCut := errors.Is(fault, messages.ErrConnectionLost)
-	if fault.Outage && c.goal == goalReply && (!wasCut || (k.session.live() && c.quietSince.Sub(k.lastCut) > oneDeath)) {
+	if fault.Outage && c.goal == goalReply && (!wasCut || (c.session.live() && c.quietSince.Sub(k.lastCut) > oneDeath)) {
 		if k.countFailure(fault.Err); wasCut {
 			k.lastCut = time.Now()
 		}

@@ -1,6 +1,8 @@
 package supervisor
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -12,6 +14,7 @@ import (
 	"github.com/mcpvisor/mcpvisor/actors"
 	"github.com/mcpvisor/mcpvisor/internal/health"
 	"github.com/mcpvisor/mcpvisor/internal/mail"
+	"github.com/mcpvisor/mcpvisor/internal/mailbox"
 	"github.com/mcpvisor/mcpvisor/internal/protocol"
 	"github.com/mcpvisor/mcpvisor/internal/wire"
 	"github.com/mcpvisor/mcpvisor/messages"
@@ -19,11 +22,18 @@ import (
 
 // A session is what a keeper knows of its child.
 type session struct {
-	pid       *actor.PID
-	gone      <-chan struct{}
-	connected bool
-	modern    bool
-	endedBy   error // why it takes no more calls, once it does not
+	generation uint64
+	pid        *actor.PID
+	process    int // its id, once it has connected
+	gone       <-chan struct{}
+	connected  bool
+	modern     bool
+	endedBy    error // why it takes no more calls, once it does not
+	toldStop   bool
+
+	// These are set once it is retired.
+	patience context.Context // ends when it has had its time to finish
+	hurry    context.CancelFunc
 }
 
 func (s *session) live() bool { return s != nil && s.connected && s.endedBy == nil }
@@ -107,31 +117,74 @@ func (k *keeper) setState(state messages.State) {
 	k.state = state
 	event := &messages.StateChanged{Origin: k.origin(), State: state}
 	if state == messages.Down || state == messages.NeedsLogin {
-		event.Err, event.RetryIn = k.lastErr, max(0, time.Until(k.health.RetryAt()))
+		if event.Err = k.lastErr; k.standby.spare == nil {
+			event.RetryIn = max(0, time.Until(k.health.RetryAt()))
+		}
 	}
 	k.emit(event)
 }
 
 func (k *keeper) startSession() {
-	k.generation++
-	origin := k.origin()
+	if k.session = k.takeSpare(); k.session == nil {
+		k.session = k.spawnSession(k.setup, false)
+	}
+	k.generation = k.session.generation
+	k.setState(messages.Starting)
+}
+
+func (k *keeper) spawnSession(s *setup, spare bool) *session {
+	k.spawned++
+	origin := messages.Origin{Server: k.name, Generation: k.spawned}
 	spec := mail.Spec{
-		Generation: k.generation, Config: k.config, Era: k.era, Standing: k.standing.snapshot(),
-		Hooks:        protocol.Hooks{Ask: k.relayQuestion(k.setup), Event: func(event messages.Event) { k.relay(now(origin), event) }},
-		StartTimeout: k.policy.StartTimeout, ProbeTimeout: k.policy.ProbeTimeout, RefreshTimeout: k.policy.RefreshTimeout,
-		KeepAlive: k.policy.KeepAlive, IsFailure: k.policy.IsFailure,
+		Generation: k.spawned, Config: s.config, Standby: spare, Standing: k.standing.snapshot(), Workers: &k.workers,
+		Hooks:        protocol.Hooks{Ask: k.relayQuestion(s), Event: func(event messages.Event) { k.relay(now(origin), event) }},
+		StartTimeout: s.policy.StartTimeout, ProbeTimeout: s.policy.ProbeTimeout, RefreshTimeout: s.policy.RefreshTimeout,
+		KeepAlive: s.policy.KeepAlive, IsFailure: s.policy.IsFailure,
 		Gone: make(chan struct{}),
 	}
-	props := actor.PropsFromProducer(func() actor.Actor { return actors.NewSession(spec) }, actor.WithReceiverMiddleware(withStack))
-	k.session = &session{pid: k.actor.SpawnPrefix(props, "session"), gone: spec.Gone}
-	k.setState(messages.Starting)
+	if s == k.setup {
+		spec.Era = k.era
+	}
+	props := actor.PropsFromProducer(func() actor.Actor { return actors.NewSession(spec) },
+		actor.WithMailbox(mailbox.Producer(nil)), actor.WithReceiverMiddleware(withStack))
+	child := &session{generation: k.spawned, pid: k.actor.SpawnPrefix(props, "session"), gone: spec.Gone}
+	k.sessions[child.generation] = child
+	return child
+}
+
+// fromSession takes a session's message. Only the session in service speaks for the server.
+func (k *keeper) fromSession(s *session, msg any) {
+	switch m := msg.(type) {
+	case *mail.Finished:
+		k.finished(m)
+	case *mail.StandingBy:
+		k.standingBy(s)
+	case *mail.Lost:
+		if s == k.session {
+			k.era = m.Era
+		}
+		k.lost(s, m.Err)
+	case *mail.Ended:
+		k.ended(s, m.Err)
+	}
+	if s != k.session {
+		return
+	}
+	switch m := msg.(type) {
+	case *mail.Connected:
+		k.connected(m)
+	case *mail.Listed:
+		k.listed(m)
+	case *mail.Changed:
+		k.listChanged(m.List)
+	}
 }
 
 func (k *keeper) connected(m *mail.Connected) {
 	if k.session.endedBy != nil {
 		return
 	}
-	k.session.connected, k.session.modern = true, m.Modern
+	k.session.connected, k.session.modern, k.session.process = true, m.Modern, m.PID
 	asks := k.config.Capabilities
 	k.hello, k.era, k.line.unlinked = m.Hello, m.Era, !m.Linked && (asks.Elicitation != nil || asks.Sampling != nil)
 	k.handle.hello.Store(m.Hello)
@@ -154,16 +207,21 @@ func (k *keeper) connected(m *mail.Connected) {
 const maxPostponement = 15 * time.Minute
 
 // lost takes the news that the session has failed. It counts once, however many calls it takes.
-func (k *keeper) lost(err error) {
-	s := k.session
+func (k *keeper) lost(s *session, err error) {
 	if s.endedBy != nil {
 		return
 	}
 	s.endedBy = k.secrets.MaskError(err)
+	k.reportPanic(err)
+	if s == k.standby.spare {
+		k.spareLost(s.endedBy)
+	}
+	if s != k.session {
+		return
+	}
 	if k.lastErr = s.endedBy; !s.connected {
 		k.lastErr = fmt.Errorf("start failed: %w", s.endedBy)
 	}
-	k.reportPanic(err)
 	if k.drain != nil {
 		return
 	}
@@ -182,44 +240,66 @@ func (k *keeper) lost(err error) {
 	k.setState(state)
 	k.obey(do)
 	k.dropFetches()
+	if k.standby.spare != nil {
+		k.promote(k.policy.CloseTimeout)
+	} else {
+		k.failRestarts(k.lastErr)
+	}
+}
+
+func (k *keeper) failRestarts(cause error) {
 	for _, c := range waiting(&k.parked) {
 		if c.goal == goalRestart {
-			k.fail(c, k.lastErr)
+			k.fail(c, cause)
 		}
 	}
 }
 
-// ended takes the news that nothing is left of the session.
-func (k *keeper) ended(leftOver error) {
-	k.lost(messages.ErrConnectionLost)
-	for attempt := range k.attempts {
-		k.finished(&mail.Finished{Call: attempt, Err: k.session.endedBy})
+// ended takes the news that nothing is left of a session.
+func (k *keeper) ended(s *session, leftOver error) {
+	k.lost(s, messages.ErrConnectionLost)
+	for attempt, c := range k.attempts {
+		if c.session == s {
+			k.finished(&mail.Finished{Call: attempt, Err: s.endedBy})
+		}
 	}
-	k.session, k.leftOver = nil, leftOver
-	if leftOver != nil {
+	delete(k.sessions, s.generation)
+	if s.hurry != nil {
+		s.hurry()
+	}
+	if k.leftOver = leftOver; leftOver != nil {
 		k.lastErr = leftOver
 	}
-	if k.drain == nil {
+	if s != k.session {
+		return
+	}
+	if k.session = nil; k.drain == nil {
 		k.step(health.Gone)
 	}
 }
 
+func (k *keeper) tellStop(ctx context.Context, s *session, cause error) {
+	s.toldStop, s.endedBy = true, cmp.Or(s.endedBy, cause)
+	k.actor.Send(s.pid, &mail.Close{Context: ctx})
+}
+
 // HandleFailure implements [actor.SupervisorStrategy]: a session that panics is
 // stopped, and replaced like one whose server crashed.
-func (k *keeper) HandleFailure(_ *actor.ActorSystem, s actor.Supervisor, child *actor.PID, _ *actor.RestartStatistics, reason, _ any) {
-	s.StopChildren(child)
-	if k.session != nil && k.session.pid.Equal(child) {
-		err, _ := reason.(error)
-		k.post(&mail.Lost{From: mail.From{Generation: k.generation}, Err: errors.Join(messages.ErrConnectionLost, err), Era: k.era})
-		k.awaitSession()
+func (k *keeper) HandleFailure(_ *actor.ActorSystem, parent actor.Supervisor, child *actor.PID, _ *actor.RestartStatistics, reason, _ any) {
+	parent.StopChildren(child)
+	for _, s := range k.sessions {
+		if s.pid.Equal(child) {
+			err, _ := reason.(error)
+			k.post(&mail.Lost{From: mail.From{Generation: s.generation}, Err: errors.Join(messages.ErrConnectionLost, err), Era: k.era})
+			k.awaitSession(s)
+		}
 	}
 }
 
 // awaitSession sends the last message of a session that can no longer send it itself.
-func (k *keeper) awaitSession() {
-	gone, from := k.session.gone, mail.From{Generation: k.generation}
+func (k *keeper) awaitSession(s *session) {
 	k.spawn(func() {
-		<-gone
-		k.post(&mail.Ended{From: from})
+		<-s.gone
+		k.post(&mail.Ended{From: mail.From{Generation: s.generation}})
 	})
 }

@@ -27,13 +27,21 @@ func (k *keeper) reconfigure(m *reconfigure) {
 		return
 	}
 	k.next, m.wasIdle = m, k.state == messages.Idle
-	if k.drain == nil {
-		k.beginDrain(timeLeft(m.ctx), false)
+	m.unwatch = context.AfterFunc(m.ctx, k.nudge)
+	if !k.beginHandover(m.next, timeLeft(m.ctx)) {
+		k.drainForNext()
 	}
-	m.unwatch = context.AfterFunc(m.ctx, k.drain.end)
 }
 
-// adoptNext puts the waiting setup in force. Nothing is left of the last one's session.
+func (k *keeper) drainForNext() {
+	if k.drain == nil {
+		k.beginDrain(timeLeft(k.next.ctx), false)
+	}
+	k.next.unwatch()
+	k.next.unwatch = context.AfterFunc(k.next.ctx, k.drain.end)
+}
+
+// adoptNext puts the waiting setup in force.
 func (k *keeper) adoptNext() {
 	m := k.next
 	k.next = nil
@@ -44,7 +52,7 @@ func (k *keeper) adoptNext() {
 	if !wasClosed {
 		k.breakerChanged(messages.BreakerClosed)
 	}
-	m.adopted <- true
+	k.adopted = m.adopted
 }
 
 // takeOn starts to work by a setup. The last one's tools stay in the catalog
@@ -52,10 +60,11 @@ func (k *keeper) adoptNext() {
 func (k *keeper) takeOn(s *setup, idle bool) {
 	p := s.policy
 	k.setup, k.service, k.era, k.lastErr = s, s.remote(), protocol.EraUnknown, nil
-	k.health = health.New(health.Config{
+	pace := health.Config{
 		Initial: p.BackoffInitial, Max: p.BackoffMax, Jitter: p.BackoffJitter, Stable: p.BackoffReset,
 		Threshold: p.BreakerThreshold, Cooldown: p.BreakerCooldown,
-	})
+	}
+	k.health, k.standby.pace = health.New(pace), health.New(pace)
 	k.line.slots, k.line.replays = p.MaxInFlight, p.MaxReplays
 	k.rules = toolRules{filter: s.filter, pins: maps.Collect(maps.All(s.pins)), withdrawn: map[string]struct{}{}}
 	k.standing.logLevel, k.cachedAt = s.described.LogLevel, time.Time{}

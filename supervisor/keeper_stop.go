@@ -12,17 +12,15 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/mcpvisor/mcpvisor/internal/health"
-	"github.com/mcpvisor/mcpvisor/internal/mail"
 	"github.com/mcpvisor/mcpvisor/internal/protocol"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
 
 // A drain is the planned end of a session: calls finish, and then it stops.
 type drain struct {
-	ctx      context.Context // ends when the time for that is up
-	end      context.CancelFunc
-	forGood  bool
-	toldStop bool
+	ctx     context.Context // ends when the time for that is up
+	end     context.CancelFunc
+	forGood bool
 }
 
 // A closer is somebody who asked for the server to be removed.
@@ -38,9 +36,18 @@ func (k *keeper) beginDrain(limit time.Duration, forGood bool) {
 	if k.drain != nil {
 		k.drain.end()
 	}
+	if k.session != nil {
+		k.session.toldStop = false // it is to hear of the new deadline
+	}
 	k.drain = &drain{forGood: forGood}
 	k.drain.ctx, k.drain.end = context.WithTimeout(context.Background(), min(limit, k.policy.CloseTimeout))
-	context.AfterFunc(k.drain.ctx, func() { k.post(&drainDue{}) })
+	context.AfterFunc(k.drain.ctx, k.nudge)
+	k.dropSpare()
+	for _, s := range k.sessions {
+		if s.hurry != nil {
+			context.AfterFunc(k.drain.ctx, s.hurry)
+		}
+	}
 	k.setState(messages.Draining)
 	k.dropFetches()
 }
@@ -57,8 +64,8 @@ func (k *keeper) restart(c *call) {
 	if k.service != nil {
 		k.service.Reset()
 	}
-	if k.drain == nil {
-		k.beginDrain(timeLeft(c.ctx)/2, false)
+	if limit := timeLeft(c.ctx) / 2; k.drain == nil && k.next == nil && !k.beginHandover(k.setup, limit) {
+		k.beginDrain(limit, false)
 	}
 }
 
@@ -92,6 +99,7 @@ func (k *keeper) continueDrain() {
 	}
 	busy := len(k.line.flying) > 0 || (d.forGood && len(k.calls) > 0)
 	switch {
+	case s == nil && len(k.sessions) > 0: // retired ones
 	case s == nil && (d.forGood || k.next != nil) && k.service != nil:
 		if service := k.service; !k.releasing {
 			k.releasing = true
@@ -111,16 +119,13 @@ func (k *keeper) continueDrain() {
 		} else {
 			k.step(health.Restart)
 		}
-	case d.toldStop, s.live() && busy && d.ctx.Err() == nil:
+	case s.toldStop, s.live() && busy && d.ctx.Err() == nil:
 	case d.forGood:
-		d.toldStop, s.endedBy = true, cmp.Or(s.endedBy, errRemoved)
-		k.actor.Send(s.pid, &mail.Close{Context: d.ctx})
+		k.tellStop(d.ctx, s, errRemoved)
 	case k.next != nil:
-		d.toldStop, s.endedBy = true, cmp.Or(s.endedBy, errRestarted)
-		k.actor.Send(s.pid, &mail.Close{Context: k.next.ctx})
+		k.tellStop(k.next.ctx, s, errRestarted)
 	default:
-		d.toldStop, s.endedBy = true, cmp.Or(s.endedBy, errRestarted)
-		k.actor.Send(s.pid, &mail.Close{Context: context.Background()})
+		k.tellStop(context.Background(), s, errRestarted)
 	}
 }
 
@@ -134,6 +139,9 @@ func (k *keeper) stop() {
 	k.withdrawAllQuestions()
 	k.dropFetches()
 	k.setHealthAlarm(time.Time{})
+	if k.standby.alarm != nil {
+		k.standby.alarm.Stop()
+	}
 	if k.drain != nil {
 		k.drain.end()
 	}
@@ -154,7 +162,7 @@ func (k *keeper) afterStop(msg any, sender *actor.PID) {
 // finish announces the end, once the session has gone. It has already, unless
 // the host stopped the keeper's actor instead of sending it Close.
 func (k *keeper) finish() {
-	s, service, closers := k.session, k.service, k.closers
+	sessions, service, closers := k.sessions, k.service, k.closers
 	k.finishedAll = true
 	k.state = messages.Closed
 	k.handle.final = k.status()
@@ -172,12 +180,12 @@ func (k *keeper) finish() {
 			k.tell(c.sender, &messages.Result{Request: c.request, Err: k.handle.closeErr})
 		}
 	}
-	if s == nil && service == nil {
+	if len(sessions) == 0 && service == nil {
 		announce()
 		return
 	}
 	k.spawn(func() {
-		if s != nil {
+		for _, s := range sessions {
 			<-s.gone
 		}
 		if service != nil {
@@ -196,20 +204,15 @@ func (k *keeper) turnAway(request messages.Request, sender *actor.PID) {
 	k.tell(sender, result)
 }
 
-// lateMail answers the requests that are in a keeper's mailbox when its actor
-// ends, which protoactor would drop in silence.
-type lateMail struct{ k *keeper }
-
-func (l lateMail) MessageReceived(envelope any) {
-	_, msg, sender := actor.UnwrapEnvelope(envelope)
-	if request, ok := msg.(messages.Request); ok && l.k.finishedAll {
-		l.k.turnAway(request, sender)
+// lateMail answers a request that was in the mailbox when the keeper's actor
+// ended, which protoactor would drop in silence.
+func (k *keeper) lateMail(envelope any) {
+	if _, msg, sender := actor.UnwrapEnvelope(envelope); k.finishedAll {
+		if request, ok := msg.(messages.Request); ok {
+			k.turnAway(request, sender)
+		}
 	}
 }
-
-func (lateMail) MailboxStarted()   {}
-func (lateMail) MessagePosted(any) {}
-func (lateMail) MailboxEmpty()     {}
 
 // recover follows the keeper's own panic, which is a bug. The root has stopped
 // its session and started it again. Of its state it trusts only the ledger and
@@ -231,10 +234,14 @@ func (k *keeper) recover() {
 	clear(k.attempts)
 	clear(k.line.flying)
 	clear(k.line.abandoned)
-	if k.session != nil {
-		k.lost(fmt.Errorf("%w: the server's keeper crashed", messages.ErrConnectionLost))
-		k.awaitSession()
-	} else if k.drain == nil {
+	if k.dropSpare(); k.next != nil && k.drain == nil {
+		k.drainForNext()
+	}
+	for _, s := range k.sessions {
+		k.lost(s, fmt.Errorf("%w: the server's keeper crashed", messages.ErrConnectionLost))
+		k.awaitSession(s)
+	}
+	if k.session == nil && k.drain == nil {
 		k.step(health.Gone)
 	}
 }

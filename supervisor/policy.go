@@ -67,6 +67,11 @@ type Policy struct {
 	// sending it to a new one, which has none of the old one's state.
 	FailOnExpiry bool
 
+	// Standby keeps a second session started, to take over at once when the first
+	// fails, and lets a restart or reload start the next before the last stops. Set it
+	// only for a server that can run twice. It does nothing for one over HTTP.
+	Standby bool
+
 	// The first restart is immediate. Later ones wait BackoffInitial (100 ms),
 	// doubling up to BackoffMax (30 s).
 	BackoffInitial, BackoffMax time.Duration

@@ -7,6 +7,7 @@ import (
 
 	"github.com/mcpvisor/mcpvisor/internal/guard"
 	"github.com/mcpvisor/mcpvisor/internal/mail"
+	"github.com/mcpvisor/mcpvisor/internal/mailbox"
 )
 
 // The root spawns and supervises keepers, and stops after the last of them.
@@ -56,7 +57,7 @@ func (r *root) add(ctx actor.Context, k *keeper) error {
 	}
 	// Every incarnation is the same keeper, so that its record of open calls outlives a panic.
 	k.handle.pid = ctx.SpawnPrefix(actor.PropsFromProducer(func() actor.Actor { return k },
-		actor.WithMailbox(actor.Unbounded(lateMail{k})),
+		actor.WithMailbox(mailbox.Producer(k.lateMail)),
 		actor.WithReceiverMiddleware(withStack),
 	), "keeper")
 	r.keepers[k.handle.pid.Id] = k.handle

@@ -22,6 +22,7 @@ import (
 	"github.com/mcpvisor/mcpvisor/internal/proc"
 	"github.com/mcpvisor/mcpvisor/internal/secret"
 	"github.com/mcpvisor/mcpvisor/internal/version"
+	"github.com/mcpvisor/mcpvisor/internal/workers"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
 
@@ -74,7 +75,8 @@ type tree struct {
 	warden    proc.Warden
 	shared    sync.Map // the transports' own
 	cache     *listcache.Cache
-	shelved   atomic.Uint64  // counts the changes to the catalog
+	shelved   atomic.Uint64 // counts the changes to the catalog
+	workers   workers.Pool
 	callbacks sync.WaitGroup // the goroutines that keepers start
 }
 
@@ -100,6 +102,7 @@ func New(options Options) (*Supervisor, error) {
 	s := &Supervisor{tree: t, rootDone: make(chan struct{}), applying: make(chan struct{}, 1)}
 	s.release = sync.OnceValue(func() error {
 		guard.Finish(t.callbacks.Wait)
+		t.workers.Close()
 		t.events.Close()
 		defer stopLog()
 		return t.warden.Close()

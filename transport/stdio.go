@@ -131,7 +131,7 @@ func (c *child) exitError() error {
 }
 
 func (c *child) stop(ctx context.Context) error {
-	defer c.settings.Output.SetPID(0)
+	defer c.settings.Output.Forget(c.PID())
 	return c.Stop(ctx, c.settings.ExitWait, c.settings.TermWait)
 }
 
@@ -155,6 +155,8 @@ func (l *processLink) Receive() (wire.Frame, error) {
 		return frame, errors.New("the process closed its stdout")
 	}
 }
+
+func (l *processLink) PID() int { return l.child.PID() }
 
 func (l *processLink) Backlogged() bool {
 	n, _ := l.child.Unread()

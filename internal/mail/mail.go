@@ -8,6 +8,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcpvisor/mcpvisor/internal/protocol"
+	"github.com/mcpvisor/mcpvisor/internal/workers"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
 
@@ -18,6 +19,9 @@ type Spec struct {
 	Hooks      protocol.Hooks
 	Era protocol.Era
 	Standing protocol.Standing
+	// Standby makes it stop short of [Connected], and say [StandingBy] until it gets [Promote].
+	Standby bool
+	Workers *workers.Pool
 
 	StartTimeout, ProbeTimeout, RefreshTimeout time.Duration
 	// KeepAlive is the time between probes of an idle server, if it is positive.
@@ -60,11 +64,20 @@ type Refresh struct {
 	List messages.List
 }
 
+// Promote tells a standby to take calls. It replies with [Connected] if it is alive.
+type Promote struct {
+	Quiet
+	Standing protocol.Standing
+}
+
 // Close tells a session to end its connection, by force once Context ends. It replies with [Ended].
 type Close struct {
 	Quiet
 	Context context.Context
 }
+
+// FromSession is any message that has a [From].
+type FromSession interface{ Sender() uint64 }
 
 // From marks a session's message, so that a keeper can drop those of a past generation.
 type From struct {
@@ -75,12 +88,16 @@ type From struct {
 // Sender returns the generation of the session that sent the message.
 func (f From) Sender() uint64 { return f.Generation }
 
+// StandingBy says that a standby has started.
+type StandingBy struct{ From }
+
 // Connected says that the session takes calls.
 type Connected struct {
 	From
 	Hello          *mcp.InitializeResult
 	Era            protocol.Era
 	Modern, Linked bool
+	PID int
 	// Tools is the first listing.
 	Tools Listed
 }

@@ -94,6 +94,17 @@ func (c *Conn) Linked() bool { return c.Modern() || (c.tap.remote != nil && c.ta
 // AwaitsToken reports whether requests are held up on this side, for want of a token.
 func (c *Conn) AwaitsToken() bool { return c.tap.remote != nil && c.tap.remote.AwaitsToken() }
 
+// PID returns the id of the connection's own process, or 0.
+func (c *Conn) PID() int {
+	if pipe, ok := c.tap.link.(wire.Pipe); ok {
+		return pipe.PID()
+	}
+	return 0
+}
+
+// Outdated reports whether the server has announced a change to a listing since it was fetched.
+func (c *Conn) Outdated(list messages.List) bool { return c.changed[list].Load() }
+
 // WhenLost calls f, on a goroutine of its own, once the connection breaks or ends.
 func (c *Conn) WhenLost(f func(error)) { context.AfterFunc(c.tap.life, func() { f(c.Err()) }) }
 

@@ -62,8 +62,9 @@ type Link interface {
 	End(ctx context.Context) error
 }
 
-// A Pipe is a link that can see how far the server has read.
+// A Pipe is a link to a process, which can see how far that has read.
 type Pipe interface {
+	PID() int
 	// Backlogged reports whether the server has yet to read something that was sent.
 	Backlogged() bool
 	// NeverRead reports, of a broken link, whether the message certainly stayed unread.

@@ -92,11 +92,20 @@ func (o *Output) show(line string) string {
 	return strings.TrimRight(o.secrets.MaskRange(line, 0, min(len(line), shownLine)), "\r\n")
 }
 
-// SetPID records the server's process, or 0 when it has gone.
+// SetPID records the server's latest process.
 func (o *Output) SetPID(pid int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.pid = pid
+}
+
+// Forget records that a process has gone.
+func (o *Output) Forget(pid int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.pid == pid {
+		o.pid = 0
+	}
 }
 
 // Follow makes o describe the process whose output goes to other.

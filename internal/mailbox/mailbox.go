@@ -1,0 +1,133 @@
+// Package mailbox is a protoactor mailbox that runs its actor on the goroutine
+// of whoever sends to it while it is idle.
+//
+// protoactor's default starts a goroutine for each burst of messages, which
+// costs a call more than all else that the actors do. Its synchronized
+// dispatcher does not, but keeps a sender for as long as others go on sending.
+// Here a sender handles a few messages at most, and then hands over. That is
+// sound only for an actor whose Receive never waits.
+package mailbox
+
+import (
+	"runtime"
+	"sync"
+
+	"github.com/asynkron/protoactor-go/actor"
+)
+
+// turn is how many messages one goroutine handles in a row.
+const turn = 16
+
+// Producer returns the mailbox for actor.WithMailbox. handled, which may be nil,
+// sees each user message after the actor has had it, or would have had if it had not stopped.
+func Producer(handled func(envelope any)) actor.MailboxProducer {
+	return func() actor.Mailbox { return &mailbox{handled: handled} }
+}
+
+type mailbox struct {
+	invoker actor.MessageInvoker
+	handled func(any)
+
+	mu           sync.Mutex
+	system, user queue
+	running      bool
+	suspended    bool
+}
+
+func (m *mailbox) RegisterHandlers(invoker actor.MessageInvoker, _ actor.Dispatcher) { m.invoker = invoker }
+func (m *mailbox) Start()                                                            {}
+func (m *mailbox) PostUserMessage(msg any)                                           { m.post(&m.user, msg) }
+func (m *mailbox) PostSystemMessage(msg any)                                         { m.post(&m.system, msg) }
+
+func (m *mailbox) UserMessageCount() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.user.items) - m.user.head
+}
+
+func (m *mailbox) post(q *queue, msg any) {
+	m.mu.Lock()
+	q.items = append(q.items, msg)
+	idle := !m.running
+	m.running = true
+	m.mu.Unlock()
+	if idle && m.takeTurn() {
+		go func() {
+			for m.takeTurn() {
+				runtime.Gosched()
+			}
+		}()
+	}
+}
+
+// takeTurn reports whether the mailbox is still running, so that another turn must follow.
+func (m *mailbox) takeTurn() bool {
+	for range turn {
+		msg, isSystem, ok := m.next()
+		if !ok {
+			return false
+		}
+		m.invoke(msg, isSystem)
+	}
+	return true
+}
+
+func (m *mailbox) next() (msg any, isSystem, ok bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for {
+		switch msg, ok = m.system.pop(); msg.(type) {
+		case *actor.SuspendMailbox:
+			m.suspended = true
+			continue
+		case *actor.ResumeMailbox:
+			m.suspended = false
+			continue
+		}
+		if isSystem = ok; !ok && !m.suspended {
+			msg, ok = m.user.pop()
+		}
+		m.running = ok
+		return msg, isSystem, ok
+	}
+}
+
+func (m *mailbox) invoke(msg any, isSystem bool) {
+	defer func() {
+		if reason := recover(); reason != nil {
+			m.invoker.EscalateFailure(reason, msg)
+		}
+	}()
+	if isSystem {
+		m.invoker.InvokeSystemMessage(msg)
+		return
+	}
+	m.invoker.InvokeUserMessage(msg)
+	if m.handled != nil {
+		m.handled(msg)
+	}
+}
+
+type queue struct {
+	items []any
+	head  int
+}
+
+func (q *queue) pop() (any, bool) {
+	if q.head == len(q.items) {
+		return nil, false
+	}
+	msg := q.items[q.head]
+	q.items[q.head] = nil
+	if q.head++; 2*q.head >= len(q.items) {
+		rest := q.items[q.head:]
+		if cap(q.items) > 256 {
+			q.items = append([]any(nil), rest...) // a burst's room is given back
+		} else {
+			q.items = append(q.items[:0], rest...)
+			clear(rest)
+		}
+		q.head = 0
+	}
+	return msg, true
+}

@@ -1,0 +1,150 @@
+package tests
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcpvisor/mcpvisor/chaos"
+	"github.com/mcpvisor/mcpvisor/messages"
+	"github.com/mcpvisor/mcpvisor/supervisor"
+	"github.com/mcpvisor/mcpvisor/transport"
+)
+
+// A pair is a server with a standby. It takes a second to start, and each session is a server of its own.
+type pair struct {
+	*rig
+	mu       sync.Mutex
+	script   chaos.Script
+	sessions []*chaos.Memory
+}
+
+func withStandby(t *testing.T, era chaos.Era) *pair {
+	p := &pair{script: everything(era)}
+	p.script.SlowStart = time.Second
+	p.rig = add(t, newSupervisor(t, supervisor.Options{}), p.describe(), chaos.NewMemory(chaos.Script{}).Server)
+	pass(time.Minute)
+	equal(t, "a standby is ready", p.Status().Standby, true)
+	return p
+}
+
+func (p *pair) describe() supervisor.Server {
+	return supervisor.Server{Name: "chaos", Policy: supervisor.Policy{Standby: true, MaxInFlight: 4}, Transport: transport.Func(func(context.Context) (mcp.Transport, error) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.sessions = append(p.sessions, chaos.NewMemory(p.script))
+		pipe := p.sessions[len(p.sessions)-1].Start()
+		return &mcp.IOTransport{Reader: pipe, Writer: pipe}, nil
+	})}
+}
+
+func (p *pair) session(generation int) *chaos.Memory {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.sessions[generation-1]
+}
+
+func (p *pair) failStarts(n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.script.FailStarts = n
+}
+
+func (p *pair) living() (n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, m := range p.sessions {
+		n += 1 - m.Ledger().Count(chaos.Entry{Kind: chaos.Exit})
+	}
+	return n
+}
+
+func TestStandbyTakesOverAtOnceAndIsReplaced(t *testing.T) {
+	inBothEras(t, func(t *testing.T, era chaos.Era) {
+		p := withStandby(t, era)
+		must(t, p.Subscribe(t.Context(), &mcp.SubscribeParams{URI: "chaos://a"}))
+		equal(t, "the standby's subscriptions", p.session(2).Ledger().Count(chaos.Entry{Kind: chaos.Subscribe}), 0)
+		for generation := 1; generation <= 3; generation++ {
+			unsafe, safe := p.queue(t.Context(), chaos.Act, "unsafe", "hang"), p.queue(t.Context(), chaos.Read, "safe", "sleep 1s")
+			p.session(generation).Kill()
+			(<-unsafe).failed(t, messages.Unknown, messages.ErrConnectionLost)
+			got := <-safe
+			got.is(t, "done safe")
+			equal(t, "time", got.took, time.Second)
+			equal(t, "subscriptions", p.session(generation+1).Ledger().Count(chaos.Entry{Kind: chaos.Subscribe}), 1)
+			pass(time.Minute)
+			equal(t, "living sessions", p.living(), 2)
+		}
+		must(t, p.sup.Close(t.Context()))
+		equal(t, "living sessions", p.living(), 0)
+	})
+}
+
+func TestStandbyThatDiedOrFrozeNeverGetsACall(t *testing.T) {
+	for name, spoil := range map[string]func(*chaos.Memory){
+		"died earlier":     func(m *chaos.Memory) { m.Kill(); synctest.Wait() },
+		"died at the same": (*chaos.Memory).Kill,
+		"froze":            func(m *chaos.Memory) { _ = m.Set(chaos.Script{Frozen: true}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBothEras(t, func(t *testing.T, era chaos.Era) {
+				p := withStandby(t, era)
+				events := p.sup.Events(t.Context())
+				spoil(p.session(2))
+				p.session(1).Kill()
+				equal(t, "the next to be ready", next(t, events, to(messages.Ready)).Generation, 3)
+				p.call(t.Context(), chaos.Act, "a").is(t, "done a")
+			})
+		})
+	}
+}
+
+func TestStandbyThatCannotStartIsPacedAndCostsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := withStandby(t, chaos.Modern)
+		p.failStarts(chaos.UntilHealed)
+		p.session(2).Kill()
+		pass(10 * time.Minute)
+		mentions(t, p.Restart(t.Context()), "standby failed")
+		status := p.Status()
+		equal(t, "the server", fmt.Sprint(status.State, status.Generation, status.Failures, status.Standby), "ready1 0 false")
+		p.failStarts(0)
+		pass(time.Minute)
+		equal(t, "a standby is ready", p.Status().Standby, true)
+		if starts := len(p.sessions); starts > 40 {
+			t.Errorf("%d starts in 11 minutes", starts)
+		}
+	})
+}
+
+func TestPlannedReplacementWithAStandbyPausesNoCall(t *testing.T) {
+	for name, replace := range map[string]func(*pair) error{
+		"restart": func(p *pair) error { return p.Restart(context.Background()) },
+		"reload":  func(p *pair) error { return p.sup.Apply(context.Background(), []supervisor.Server{p.describe()}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBothEras(t, func(t *testing.T, era chaos.Era) {
+				p := withStandby(t, era)
+				long := p.queue(t.Context(), chaos.Act, "long", "sleep 5s")
+				replaced := make(chan error, 1)
+				go func() { replaced <- replace(p) }()
+				for range 100 {
+					got := p.call(t.Context(), chaos.Act, "")
+					must(t, got.err)
+					equal(t, "time", got.took, 0)
+					pass(70 * time.Millisecond)
+				}
+				must(t, <-replaced)
+				(<-long).is(t, "done long")
+				equal(t, "the generation, which is not the old standby's", p.Status().Generation, 3)
+				pass(time.Minute)
+				equal(t, "living sessions", p.living(), 2)
+			})
+		})
+	}
+}
