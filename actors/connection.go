@@ -60,9 +60,7 @@ func (s *session) restore(ctx context.Context, standing protocol.Standing) {
 	ctx, cancel := context.WithTimeout(ctx, s.spec.ProbeTimeout)
 	defer cancel()
 	_, _ = guard.Await(ctx, func() (struct{}, error) {
-		asking, cancel := s.withTimeout(s.life, s.spec.RefreshTimeout, "no reply within %v (Policy.RefreshTimeout)")
-		defer cancel()
-		s.conn.Restore(asking, standing, func(what string, err error) {
+		s.conn.Restore(standing, func(what string, err error) {
 			if s.conn.Err() == nil {
 				s.spec.Config.Log.Relay(zerolog.WarnLevel, func(e *zerolog.Event) { e.Err(err).Msg("the server did not grant " + what) })
 			}

@@ -25,6 +25,9 @@ func (s *Supervisor) Apply(ctx context.Context, servers []Server) error {
 		}
 		wanted[server.Name] = true
 	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	select {
 	case s.applying <- struct{}{}:
 		defer func() { <-s.applying }()

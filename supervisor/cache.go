@@ -37,12 +37,17 @@ func (s *setup) cacheKey() string {
 	if json.NewEncoder(digest).Encode([]any{identity, s.config.Client.Name, s.config.Capabilities, s.roots}) != nil {
 		return ""
 	}
-	return hex.EncodeToString(digest.Sum(nil))
+	// Once the credentials have changed, a listing may have been fetched with either.
+	key := hex.EncodeToString(digest.Sum(nil))
+	if s.firstKey.CompareAndSwap(nil, &key); *s.firstKey.Load() != key {
+		return ""
+	}
+	return key
 }
 
 func (s *setup) loadCache() {
-	if s.remote() != nil && !s.described.Lazy {
-		return // it is about to connect, and Add must not wait for a token
+	if s.remote() != nil && (!s.described.Lazy || s.cache.Empty()) {
+		return // its key takes a token, which is not worth fetching for this
 	}
 	key := s.cacheKey()
 	if key == "" {

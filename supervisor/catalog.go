@@ -59,8 +59,8 @@ func (s *Supervisor) Catalog() *catalog.Catalog {
 	return merged
 }
 
-// Discover returns the catalog once every server is in it, has failed often
-// enough to open its breaker, or ctx has ended. It starts the lazy servers that
+// Discover returns the catalog once every server has a fresh listing in it, as
+// [Session.ListTools] would give, or has opened its breaker, or ctx has ended. It starts the lazy servers that
 // are not in the cache. The catalog is good even if the error says that some are missing.
 func (s *Supervisor) Discover(ctx context.Context) (*catalog.Catalog, error) {
 	err := discover(ctx, s.Sessions())
@@ -71,9 +71,7 @@ func discover(ctx context.Context, sessions []*Session) error {
 	errs := make([]error, len(sessions))
 	var all sync.WaitGroup
 	for i, session := range sessions {
-		if session.tools.Load() == nil {
-			all.Go(func() { errs[i] = session.do(newRequest(ctx, &mcp.ListToolsParams{})).err })
-		}
+		all.Go(func() { errs[i] = session.do(newRequest(ctx, &mcp.ListToolsParams{})).err })
 	}
 	all.Wait()
 	return errors.Join(errs...)

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -38,6 +39,14 @@ type settingsKey struct{}
 func settingsOf(ctx context.Context) settings {
 	s, _ := ctx.Value(settingsKey{}).(settings)
 	return s
+}
+
+// or fills in what s leaves unset.
+func (s settings) or(other settings) settings {
+	return settings{
+		requester: cmp.Or(s.requester, other.requester), replay: cmp.Or(s.replay, other.replay),
+		timeout: cmp.Or(s.timeout, other.timeout), manual: s.manual || other.manual,
+	}
 }
 
 func (s settings) in(ctx context.Context) context.Context {

@@ -38,7 +38,7 @@ func describe(w io.Writer, v reflect.Value, depth int) {
 	}
 	fmt.Fprintf(w, "%v(", v.Type())
 	defer fmt.Fprint(w, ")")
-	switch v.Kind() {
+	switch v = exposed(v); v.Kind() {
 	case reflect.Struct:
 		for i := range v.NumField() {
 			describe(w, v.Field(i), depth+1)
@@ -66,20 +66,21 @@ func describe(w io.Writer, v reflect.Value, depth int) {
 			fmt.Fprint(w, v.Pointer())
 		}
 	case reflect.Func:
-		fmt.Fprint(w, closureAddress(v))
+		// The closure's own address, since Pointer gives that of its code, which others share.
+		fmt.Fprint(w, *(*uintptr)(v.Addr().UnsafePointer()))
 	case reflect.String:
 		fmt.Fprintf(w, "%q", v.String())
 	default:
-		fmt.Fprint(w, v)
+		fmt.Fprintf(w, "%#v", v)
 	}
 }
 
-// closureAddress tells apart two closures of the same code, which reflect's Pointer does not.
-func closureAddress(f reflect.Value) uintptr {
-	if !f.CanInterface() {
-		return f.Pointer()
+// exposed returns v at an address, and readable even if its field is not exported.
+func exposed(v reflect.Value) reflect.Value {
+	if v.CanAddr() {
+		return reflect.NewAt(v.Type(), v.Addr().UnsafePointer()).Elem()
 	}
-	holder := reflect.New(f.Type())
-	holder.Elem().Set(f)
-	return *(*uintptr)(holder.UnsafePointer())
+	held := reflect.New(v.Type()).Elem()
+	held.Set(v)
+	return held
 }

@@ -99,7 +99,8 @@ func newKeeper(first *setup) *keeper {
 		questions: map[*question]struct{}{},
 		lists:     map[messages.List]*listState{messages.Tools: {}},
 		senders:   map[address]*sender{},
-		standing:  standing{subscriptions: map[string]struct{}{}},
+		standing:  standing{subscriptions: map[string]struct{}{}, logLevel: first.described.LogLevel},
+		rules:     toolRules{pins: map[string]string{}, withdrawn: map[string]struct{}{}},
 	}
 	k.life, k.endLife = context.WithCancel(context.Background())
 	return k

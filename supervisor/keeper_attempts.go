@@ -25,6 +25,8 @@ func (k *keeper) dispatch() {
 			return
 		case c.ctx.Err() != nil:
 			k.fail(c, contextError(c.ctx))
+		case k.awaitsVetting(c):
+			return
 		case c.lostTo != nil && !k.mayRepeat(c, k.isRepeatable(c)):
 			k.fail(c, c.lostTo) // the new session annotates the tool otherwise
 		default:
@@ -43,7 +45,7 @@ func (k *keeper) sendIfFit(c *call) {
 
 func (k *keeper) send(c *call) {
 	c.stopWaiting()
-	c.attempt = &protocol.Call{Params: c.params}
+	c.attempt, c.needs = &protocol.Call{Params: c.params}, nil
 	c.session, c.generation, c.repeatable, c.quietSince = k.session, k.generation, k.isRepeatable(c), time.Now()
 	k.attempts[c.attempt] = c
 	if c.announced < c.replays {
@@ -212,8 +214,9 @@ func (k *keeper) isRepeatable(c *call) bool {
 	if _, isTool := c.params.(*mcp.CallToolParams); !isTool {
 		return true
 	}
-	tool := k.lists[messages.Tools].good.Find(c.name)
-	return tool != nil && tool.Repeatable
+	l := k.lists[messages.Tools]
+	tool := l.good.Find(c.name)
+	return tool != nil && tool.Repeatable && !l.provisional
 }
 
 func (k *keeper) mayRepeat(c *call, declaredSafe bool) bool {

@@ -23,13 +23,12 @@ const (
 
 // A listState is one listing that somebody has asked for. Tools always count as asked for.
 type listState struct {
-	good          *protocol.Listing // the last one
-	offered       *protocol.Listing // and what readers get of it
-	ofThisSession bool
-	provisional   bool // it is from the cache, or from an earlier setup
-	fetchedAt     time.Time
-	err           error // of the last fetch
-	outdated      bool  // since the last fetch began
+	good        *protocol.Listing // the last one
+	offered     *protocol.Listing // and what readers get of it
+	provisional bool              // it is from the cache, or from an earlier setup
+	fetchedAt   time.Time
+	err         error // of the last fetch
+	outdated    bool  // since the last fetch began
 
 	// At most one fetch runs. They are numbered, so that a call can wait for one that began after it came.
 	begun    uint64
@@ -133,7 +132,7 @@ func (k *keeper) listChanged(list messages.List) {
 func (k *keeper) relist(tools *mail.Listed) {
 	for list, l := range k.lists {
 		l.stopAlarm()
-		l.outdated, l.ofThisSession = list != messages.Tools, false
+		l.outdated = list != messages.Tools
 	}
 	k.record(tools)
 }
@@ -169,7 +168,7 @@ func (k *keeper) record(m *mail.Listed) {
 	if m.List == messages.Tools && (k.handle.tools.Load() != shelf || time.Since(k.cachedAt) > k.options.CacheTTL/10) {
 		k.storeCache(m.Listing)
 	}
-	l.ofThisSession, l.provisional, l.fetchedAt, l.delay = true, false, time.Now(), 0
+	l.provisional, l.fetchedAt, l.delay = false, time.Now(), 0
 	if l.outdated {
 		k.fetchLater(m.List, coalesceChanges)
 	}

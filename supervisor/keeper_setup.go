@@ -2,7 +2,7 @@ package supervisor
 
 import (
 	"context"
-	"maps"
+	"fmt"
 	"time"
 
 	"github.com/mcpvisor/mcpvisor/internal/health"
@@ -41,6 +41,8 @@ func (k *keeper) drainForNext() {
 	k.next.unwatch = context.AfterFunc(k.next.ctx, k.drain.end)
 }
 
+var errReplaced = fmt.Errorf("%w: the server that asked has been replaced, and its answers are not for another", messages.ErrConnectionLost)
+
 // adoptNext puts the waiting setup in force.
 func (k *keeper) adoptNext() {
 	m := k.next
@@ -48,6 +50,13 @@ func (k *keeper) adoptNext() {
 	m.unwatch()
 	wasClosed := k.health.Breaker() == messages.BreakerClosed
 	idle := m.wasIdle && m.next.described.Lazy && len(k.calls) == 0
+	if k.transport != m.next.transport {
+		for _, c := range k.openCalls() {
+			if c.rounds > 0 && c.attempt == nil {
+				k.fail(c, errReplaced)
+			}
+		}
+	}
 	k.takeOn(m.next, idle)
 	if !wasClosed {
 		k.breakerChanged(messages.BreakerClosed)
@@ -59,6 +68,10 @@ func (k *keeper) adoptNext() {
 // until a session lists its own, unless none is about to.
 func (k *keeper) takeOn(s *setup, idle bool) {
 	p := s.policy
+	k.rules.repin(k.pins, s.pins)
+	if s.described.LogLevel != k.described.LogLevel {
+		k.standing.logLevel = s.described.LogLevel
+	}
 	k.setup, k.service, k.era, k.lastErr = s, s.remote(), protocol.EraUnknown, nil
 	pace := health.Config{
 		Initial: p.BackoffInitial, Max: p.BackoffMax, Jitter: p.BackoffJitter, Stable: p.BackoffReset,
@@ -66,8 +79,7 @@ func (k *keeper) takeOn(s *setup, idle bool) {
 	}
 	k.health, k.standby.pace = health.New(pace), health.New(pace)
 	k.line.slots, k.line.replays = p.MaxInFlight, p.MaxReplays
-	k.rules = toolRules{filter: s.filter, pins: maps.Collect(maps.All(s.pins)), withdrawn: map[string]struct{}{}}
-	k.standing.logLevel, k.cachedAt = s.described.LogLevel, time.Time{}
+	k.rules.filter, k.cachedAt = s.filter, time.Time{}
 
 	tools := k.lists[messages.Tools]
 	switch {
@@ -78,6 +90,7 @@ func (k *keeper) takeOn(s *setup, idle bool) {
 		k.offer(messages.Tools, &protocol.Listing{List: messages.Tools})
 		*tools = listState{}
 		k.handle.tools.Store(nil)
+		k.handle.hello.Store(nil)
 	case tools.good != nil:
 		k.offer(messages.Tools, tools.good)
 	}

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -33,6 +34,12 @@ func (k *keeper) settleAlone(c *call) bool {
 	case *mcp.UnsubscribeParams:
 		_, had := k.standing.subscriptions[p.URI]
 		delete(k.standing.subscriptions, p.URI)
+		for other := range k.calls {
+			if open, ok := other.params.(*mcp.SubscribeParams); ok && open.URI == p.URI {
+				k.fail(other, fmt.Errorf("%w: it was unsubscribed meanwhile", context.Canceled))
+				had = had || other.mayHaveRun
+			}
+		}
 		if !had || k.session == nil || k.session.endedBy != nil {
 			k.settle(c, outcome{})
 		}

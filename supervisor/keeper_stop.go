@@ -76,6 +76,11 @@ func (k *keeper) close(m *messages.Close) {
 	}
 	if !k.closing() {
 		k.beginDrain(timeLeft(ctx), true)
+		if k.next != nil {
+			k.next.unwatch()
+			k.next.adopted <- false
+			k.next = nil
+		}
 		for _, c := range k.openCalls() {
 			if !c.underWay() {
 				k.fail(c, errRemoved)

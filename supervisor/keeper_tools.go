@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,7 +17,7 @@ import (
 // toolRules decides which of a server's tools the host is offered, and may call.
 type toolRules struct {
 	filter catalog.Filter
-	pins   map[string]string
+	pins   map[string]string // the description's, and over those the host's approvals
 	// withdrawn holds the tools that were listed once, and are not now.
 	withdrawn map[string]struct{}
 }
@@ -95,6 +96,34 @@ func (k *keeper) approve(m *approve) {
 	m.done <- struct{}{}
 }
 
+// awaitsVetting reports whether a call of a pinned tool must wait for a listing,
+// because the server has announced a change. It waits for one fetch at most.
+func (k *keeper) awaitsVetting(c *call) bool {
+	l := k.lists[messages.Tools]
+	if _, pinned := k.rules.pins[c.name]; !pinned || c.method != "tools/call" || (!l.outdated && !l.fetching) {
+		return false
+	}
+	if c.needs == nil {
+		c.needs = map[messages.List]uint64{messages.Tools: l.begun}
+		if l.outdated {
+			c.needs[messages.Tools]++
+		}
+	}
+	need := c.needs[messages.Tools]
+	if need > l.begun {
+		k.fetch(messages.Tools)
+	}
+	return need > l.begun || (need == l.begun && l.fetching)
+}
+
+// repin follows a new description. An approval stands unless that changes the same tool's pin.
+func (r *toolRules) repin(before, after map[string]string) {
+	maps.DeleteFunc(r.pins, func(tool, _ string) bool { return before[tool] != after[tool] })
+	for tool, digest := range after {
+		r.pins[tool] = cmp.Or(r.pins[tool], digest)
+	}
+}
+
 // unfit returns why a call must not go to the present session, or nil.
 func (k *keeper) unfit(c *call) error {
 	if protocol.Continues(c.params) && !k.session.modern {
@@ -113,8 +142,8 @@ func (k *keeper) unfit(c *call) error {
 		reason = reasonDenied // since it was admitted
 	case tool != nil && tool.NeedsTask:
 		return fmt.Errorf("%w: the tool runs only as a task, and this client does not support tasks", messages.ErrUnsupported)
-	case pinned && !l.ofThisSession:
-		reason = "it is pinned, and this session's listing could not be fetched"
+	case pinned && l.err != nil:
+		reason = "it is pinned, and the listing to check it against could not be fetched"
 	case tool != nil:
 		reason = k.rules.objection(tool)
 	case (l.outdated || l.fetching || l.err != nil) && !pinned:

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -17,19 +18,21 @@ import (
 	"github.com/mcpvisor/mcpvisor/internal/wire"
 )
 
-// A setup is a [Server] that has been checked and made ready to run. It never
-// changes, so any goroutine that is handed one may read it.
+// A setup is a [Server] that has been checked and made ready to run. Its
+// description never changes, so any goroutine that is handed one may read it.
 type setup struct {
 	*tree
 	// described is kept so that the addresses in fingerprint stay taken.
-	described   Server
-	fingerprint fingerprint
+	described              Server
+	fingerprint, transport fingerprint
 
 	policy Policy
 	config *protocol.Config
 	filter catalog.Filter
 	pins   map[string]string
 	roots  []*mcp.Root
+
+	firstKey atomic.Pointer[string] // in the cache
 
 	// What the cache had for the server, if anything.
 	cached      *protocol.Listing
@@ -57,7 +60,7 @@ func newSetup(t *tree, server Server, secrets *secret.Set) (*setup, error) {
 		return nil, fmt.Errorf("Transport: %w", err)
 	}
 	s := &setup{
-		tree: t, described: server, fingerprint: fingerprintOf(server), policy: p,
+		tree: t, described: server, fingerprint: fingerprintOf(server), transport: fingerprintOf(Server{Transport: server.Transport}), policy: p,
 		config: &protocol.Config{
 			Settings: settings, Dialer: dialer, Client: t.options.Client, Capabilities: server.capabilities(t.options),
 			Sending: t.options.SendingMiddleware, Receiving: t.options.ReceivingMiddleware,

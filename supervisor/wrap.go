@@ -45,7 +45,7 @@ func (k *keeper) wrap(c *call) {
 	params := protocol.Clone(c.params)
 	next := func(ctx context.Context, params mcp.Params) (mcp.Result, error) {
 		inner := newDetachedRequest(ctx, params)
-		inner.outer, inner.request, inner.requester = c, c.request, cmp.Or(inner.requester, c.requester)
+		inner.outer, inner.request, inner.settings = c, c.request, inner.or(c.settings)
 		o := k.handle.do(inner)
 		return o.value(), o.err
 	}

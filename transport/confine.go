@@ -34,7 +34,9 @@ func (c Confinement) checked() (Confinement, error) {
 	if c.DataDir != "" && !filepath.IsAbs(c.DataDir) {
 		return c, errors.New("Confine.DataDir is not an absolute path")
 	}
-	c.Roots = slices.Clone(c.Roots)
+	if c.Roots = slices.Clone(c.Roots); c.DataDir != "" {
+		c.DataDir = filepath.Clean(c.DataDir)
+	}
 	return c, nil
 }
 
@@ -60,7 +62,7 @@ func (c Confinement) apply(spec *proc.Spec) (err error) {
 }
 
 func (c Confinement) makeDataDir() error {
-	dir := filepath.Clean(c.DataDir)
+	dir := c.DataDir
 	// Nothing is created before the part that exists is known to lie in the roots.
 	existing := dir
 	for _, err := os.Lstat(existing); err != nil && existing != filepath.Dir(existing); _, err = os.Lstat(existing) {

@@ -64,6 +64,17 @@ func New(dir string) (*Cache, error) {
 	return c, os.MkdirAll(dir, 0o700)
 }
 
+// Empty reports whether there is certainly nothing to load.
+func (c *Cache) Empty() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.entries) > 0 || c.dir == "" {
+		return len(c.entries) == 0
+	}
+	files, _ := os.ReadDir(c.dir)
+	return len(files) == 0
+}
+
 // Load returns the entry under key, or nil if there is none or it has expired.
 // An error says why a file was ignored.
 func (c *Cache) Load(key string) (*Entry, error) {

@@ -47,8 +47,7 @@ func (c *Conn) FollowLists(ctx context.Context) {
 // listen keeps a subscriptions/listen stream open until ctx ends. Each time it
 // tries, opened is told what the server agreed to, or why it did not.
 func (c *Conn) listen(ctx context.Context, want mcp.NotificationSubscriptions, opened func(mcp.NotificationSubscriptions, error)) {
-	delays := backoff.NewExponentialBackOff(backoff.WithInitialInterval(minRelisten), backoff.WithMaxInterval(maxRelisten),
-		backoff.WithMultiplier(2), backoff.WithMaxElapsedTime(0))
+	delays := relistenDelays()
 	for ctx.Err() == nil {
 		began := time.Now()
 		var acknowledged atomic.Bool
@@ -69,9 +68,21 @@ func (c *Conn) listen(ctx context.Context, want mcp.NotificationSubscriptions, o
 		if time.Since(began) >= maxRelisten {
 			delays.Reset()
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(delays.NextBackOff()):
-		}
+		sleep(ctx, delays.NextBackOff())
+	}
+}
+
+func relistenDelays() *backoff.ExponentialBackOff {
+	return backoff.NewExponentialBackOff(backoff.WithInitialInterval(minRelisten), backoff.WithMaxInterval(maxRelisten),
+		backoff.WithMultiplier(2), backoff.WithMaxElapsedTime(0))
+}
+
+// sleep reports whether it waited out d.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
 	}
 }

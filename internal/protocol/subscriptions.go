@@ -3,10 +3,12 @@ package protocol
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -52,28 +54,53 @@ func Supports(hello *mcp.InitializeResult, params mcp.Params) error {
 	return nil
 }
 
-// Restore asks a new session for all that stands. Whatever the server refuses is passed to failed.
-func (c *Conn) Restore(ctx context.Context, s Standing, failed func(what string, err error)) {
-	var all sync.WaitGroup
-	defer all.Wait()
-	ask := func(what string, params mcp.Params) {
-		all.Go(func() {
-			err := Supports(c.Hello(), params)
-			if err == nil {
-				_, err = c.Do(ctx, &Call{Params: params})
-			}
-			if err != nil {
-				failed(what, err)
+// Restore asks a new session for all that stands, and returns when each has
+// been asked once. What the server refuses is passed to failed, and a
+// subscription is asked for again until it is granted or the host ends it.
+func (c *Conn) Restore(s Standing, failed func(what string, err error)) {
+	var asked sync.WaitGroup
+	defer asked.Wait()
+	ask := func(ctx context.Context, params mcp.Params) error {
+		ctx, cancel := context.WithTimeout(ctx, restoreTimeout)
+		defer cancel()
+		err := Supports(c.Hello(), params)
+		if err == nil {
+			_, err = c.Do(ctx, &Call{Params: params})
+		}
+		return err
+	}
+	if level := (&mcp.SetLoggingLevelParams{Level: s.LogLevel}); s.LogLevel != "" && Supports(c.Hello(), level) == nil {
+		asked.Go(func() {
+			if err := ask(c.tap.life, level); err != nil {
+				failed("the log level", err)
 			}
 		})
 	}
-	if level := (&mcp.SetLoggingLevelParams{Level: s.LogLevel}); s.LogLevel != "" && Supports(c.Hello(), level) == nil {
-		ask("the log level", level)
-	}
 	for _, uri := range s.Subscriptions {
-		ask("a subscription", &mcp.SubscribeParams{URI: uri})
+		wanted, end := context.WithCancel(c.tap.life)
+		c.subscribed.set(uri, end)
+		asked.Go(func() {
+			params := &mcp.SubscribeParams{URI: uri}
+			err := ask(wanted, params)
+			if err == nil {
+				return
+			}
+			if failed("a subscription", err); errors.Is(err, messages.ErrUnsupported) {
+				return
+			}
+			c.spawn(func() {
+				for delays := relistenDelays(); sleep(wanted, delays.NextBackOff()); {
+					if ask(wanted, params) == nil {
+						c.hooks.Event(&messages.UpdatesMissed{URIs: []string{uri}})
+						return
+					}
+				}
+			})
+		})
 	}
 }
+
+const restoreTimeout = 30 * time.Second
 
 // subscriptions holds the resources that a connection follows. In the modern
 // era each has a listen stream, which its function ends.
