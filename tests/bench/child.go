@@ -8,10 +8,23 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+
+	"github.com/segmentio/encoding/json"
 )
 
 // self is this program, in its own process and in those it starts.
 const self = "/proc/self/exe"
+
+// role adapts a method to a child's command line, which holds its receiver.
+func role[T any](run func(T) error) func(string) error {
+	return func(argument string) error {
+		var receiver T
+		if err := json.Unmarshal([]byte(argument), &receiver); err != nil {
+			return err
+		}
+		return run(receiver)
+	}
+}
 
 // A child is this program in another role, with pipes to it.
 type child struct {
@@ -40,10 +53,16 @@ func (c *child) line() (string, error) {
 	return strings.TrimSpace(line), nil
 }
 
-func (c *child) close() {
+// finish tells the child to end, and says whether it did so in good order.
+func (c *child) finish() error {
 	_ = c.in.Close()
-	_ = c.cmd.Wait()
+	if err := c.cmd.Wait(); err != nil {
+		return fmt.Errorf("the %s process: %w", c.cmd.Args[1], err)
+	}
+	return nil
 }
+
+func (c *child) close() { _ = c.finish() }
 
 // An endpoint is where clients find a server. Without a URL, each starts its own process.
 type endpoint struct {

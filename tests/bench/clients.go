@@ -85,6 +85,16 @@ func (h *host) connect(ctx context.Context, who library, at endpoint, policy sup
 	return c, nil
 }
 
+// closeAll closes the sessions that were opened. The others are nil.
+func closeAll(sessions []client) {
+	_ = each(len(sessions), 16, func(i int) error {
+		if sessions[i] != nil {
+			sessions[i].close()
+		}
+		return nil
+	})
+}
+
 // callSDK serves mcpvisor and go-sdk alike, whose method is the same.
 func callSDK(ctx context.Context, callTool func(context.Context, *mcp.CallToolParams) (*mcp.CallToolResult, error), tool, text string) (string, error) {
 	result, err := callTool(ctx, &mcp.CallToolParams{Name: tool, Arguments: map[string]any{"text": text}})

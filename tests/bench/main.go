@@ -9,7 +9,8 @@
 // # Concurrency
 //
 // One measure runs at a time, and within it one client at a time, so the CPU
-// time of this process is that client's. Servers are this program run again.
+// time of this process is that client's. Servers are this program run again, and
+// so are the clients whose memory is measured.
 // Each child process ends when its stdin does, so none outlives the command.
 package main
 
@@ -35,16 +36,23 @@ type measure struct {
 const measureTimeout = 3 * time.Minute
 
 func measures() []measure {
-	return slices.Concat(callMeasures())
+	return slices.Concat(callMeasures(), isolationMeasures(), recoveryMeasures(), crowdMeasures(), []measure{
+		{"a call refused by an open breaker", refusal},
+		{"binary size", binarySize},
+	})
+}
+
+// roles are what this program does in a child process. Each takes one argument, in JSON.
+var roles = map[string]func(string) error{
+	"serve":   role(server.serve),
+	"trouble": role(trouble.runApart),
+	"crowd":   role(crowd.run),
 }
 
 func main() {
 	run := compare
-	if len(os.Args) > 1 {
-		switch os.Args[1] {
-		case "serve":
-			run = func() error { return serve(os.Args[2]) }
-		}
+	if len(os.Args) == 3 && roles[os.Args[1]] != nil {
+		run = func() error { return roles[os.Args[1]](os.Args[2]) }
 	}
 	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)

@@ -66,13 +66,14 @@ func medianOf[S any, T cmp.Ordered](samples []S, figure func(S) T) T {
 
 // A load is what one round of calls came to.
 type load struct {
-	calls     int
-	wall, cpu time.Duration
+	Calls     int
+	Wall, CPU time.Duration
 }
 
-func (l load) timePerCall() float64       { return l.wall.Seconds() / float64(l.calls) }
-func (l load) callsPerSecond() float64    { return float64(l.calls) / l.wall.Seconds() }
-func (l load) callsPerCPUSecond() float64 { return float64(l.calls) / l.cpu.Seconds() }
+func (l load) timePerCall() float64       { return l.Wall.Seconds() / float64(l.Calls) }
+func (l load) cpuPerCall() float64        { return l.CPU.Seconds() / float64(l.Calls) }
+func (l load) callsPerSecond() float64    { return float64(l.Calls) / l.Wall.Seconds() }
+func (l load) callsPerCPUSecond() float64 { return float64(l.Calls) / l.CPU.Seconds() }
 
 // drive has each of the callers repeat call for d. No two calls have the same n.
 func drive(ctx context.Context, callers int, d time.Duration, call func(ctx context.Context, n int) error) (load, error) {
@@ -93,11 +94,26 @@ func drive(ctx context.Context, callers int, d time.Duration, call func(ctx cont
 		})
 	}
 	group.Wait()
-	l := load{wall: time.Since(began), cpu: cpuTime() - cpu}
+	l := load{Wall: time.Since(began), CPU: cpuTime() - cpu}
 	for _, count := range counts {
-		l.calls += count
+		l.Calls += count
 	}
 	return l, cmp.Or(errs...)
+}
+
+// each runs do for 0 to n-1, at most width at a time. A worker stops at its first error.
+func each(n, width int, do func(i int) error) error {
+	errs := make([]error, width)
+	var group sync.WaitGroup
+	for worker := range width {
+		group.Go(func() {
+			for i := worker; i < n && errs[worker] == nil; i += width {
+				errs[worker] = do(i)
+			}
+		})
+	}
+	group.Wait()
+	return cmp.Or(errs...)
 }
 
 // echo makes a small call, and checks that the reply is that call's own.

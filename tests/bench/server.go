@@ -31,8 +31,9 @@ type server struct {
 	HTTP bool
 	// Delay is how long it takes to start.
 	Delay time.Duration
-	// Fault is what it does, on stdio, when it is called.
-	Fault fault
+	// Fault is what it does, on stdio, at its first call, or before the handshake if AtStart.
+	Fault   fault
+	AtStart bool
 }
 
 type fault string
@@ -77,14 +78,13 @@ type request struct {
 	} `json:"params"`
 }
 
-func serve(description string) error {
-	var s server
-	if err := json.Unmarshal([]byte(description), &s); err != nil {
-		return err
-	}
+func (s server) serve() error {
 	time.Sleep(s.Delay)
-	if s.HTTP {
+	switch {
+	case s.HTTP:
 		return s.serveHTTP()
+	case s.Fault != "" && s.AtStart:
+		return s.misbehave(os.Stdin)
 	}
 	return s.serveStdio()
 }

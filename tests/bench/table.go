@@ -26,6 +26,12 @@ func verdict(met bool) string {
 	return "**missed**"
 }
 
+// atMost completes a row whose ratio must not pass limit.
+func (r row) atMost(ratio float64, of string, limit float64) row {
+	r.ratio, r.target, r.verdict = figure(ratio)+" × "+of, fmt.Sprintf("≤ %g", limit), verdict(ratio <= limit)
+	return r
+}
+
 func printTable(rows []row, b *bench) {
 	fmt.Printf("\n| Measure | %s | %s | %s | %s | Ratio | Target | Result |\n", mcpvisor, goSDK, mcpGo, raw)
 	fmt.Println("|---|--:|--:|--:|--:|---|---|---|")
@@ -81,11 +87,7 @@ func moduleVersion(path string) string {
 func figure(x float64) string {
 	switch {
 	case x >= 100:
-		digits := strconv.FormatFloat(x, 'f', 0, 64)
-		for i := len(digits) - 3; i > 0; i -= 3 {
-			digits = digits[:i] + "," + digits[i:]
-		}
-		return digits
+		return whole(x)
 	case x >= 10:
 		return fmt.Sprintf("%.1f", x)
 	case x >= 0.1:
@@ -94,9 +96,20 @@ func figure(x float64) string {
 	return fmt.Sprintf("%.3f", x)
 }
 
+// whole prints a positive number rounded, with its thousands set apart.
+func whole(x float64) string {
+	digits := strconv.FormatFloat(x, 'f', 0, 64)
+	for i := len(digits) - 3; i > 0; i -= 3 {
+		digits = digits[:i] + "," + digits[i:]
+	}
+	return digits
+}
+
 func duration(seconds float64) string {
 	if seconds < 1e-3 {
 		return figure(seconds*1e6) + " µs"
 	}
 	return figure(seconds*1e3) + " ms"
 }
+
+func kibibytes(bytes float64) string { return figure(bytes/1024) + " KiB" }

@@ -11,3 +11,10 @@ func cpuTime() time.Duration {
 	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // fails only for a bad argument
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
+
+// descriptorLimit returns how many files this process may hold open.
+func descriptorLimit() uint64 {
+	var limit syscall.Rlimit
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // fails only for a bad argument
+	return limit.Cur
+}
