@@ -1,0 +1,54 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mcpvisor/mcpvisor/auth/oauth"
+	"github.com/mcpvisor/mcpvisor/config"
+)
+
+func (a *app) logoutCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "logout (SERVER --config FILE | URL)",
+		Short:             "Delete a remote server's tokens, without revoking them",
+		ValidArgsFunction: a.source.completeServer,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			entry, err := a.sole(cmd, args, nil)
+			if err != nil {
+				return err
+			}
+			return a.logout(cmd.Context(), entry)
+		},
+	}
+}
+
+func (a *app) logout(ctx context.Context, entry config.Entry) error {
+	name, url := entry.Server.Name, remoteOf(entry).URL
+	switch {
+	case entry.Problem != nil:
+		return exitFailed.errorf("%w\n  try: give the server's URL instead", entry.Problem)
+	case url == "":
+		return fmt.Errorf("%q has no login: it is not remote", name)
+	}
+	var errs []error
+	loggedIn := false
+	for _, store := range a.tokens.all() {
+		if found, err := oauth.Logout(ctx, store, url, ""); err != nil {
+			errs = append(errs, err)
+		} else if found {
+			loggedIn = true
+			a.note("Logged out of %q: its tokens are gone from %s.", name, store.name)
+		}
+	}
+	if errs != nil {
+		return exitFailed.errorf("%w", errors.Join(errs...))
+	}
+	if !loggedIn {
+		a.note("No tokens were stored for %q.", name)
+	}
+	return nil
+}

@@ -1,0 +1,28 @@
+package main
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mcpvisor/mcpvisor/catalog"
+	"github.com/mcpvisor/mcpvisor/supervisor"
+)
+
+func (a *app) toolsCommand() *cobra.Command {
+	return listing[catalog.Tool]{
+		name:   "tools",
+		short:  "List the servers' tools",
+		fetch:  fetchTools,
+		header: []string{"SERVER", "TOOL", "DESCRIPTION"},
+		row: func(t catalog.Tool) []string {
+			return []string{t.Server, t.Tool, firstLine(cmp.Or(t.Description, t.Title))}
+		},
+	}.command(a)
+}
+
+func fetchTools(ctx context.Context, s *supervisor.Session) ([]catalog.Tool, error) {
+	tools, err := collect(s.Tools(ctx, nil))
+	return catalog.New(s.Name(), tools).Tools(), err
+}
