@@ -42,6 +42,8 @@ type state struct {
 	Progress int      `json:"progress"`
 	Ran      bool     `json:"ran"`
 	Notes    []string `json:"notes"` // lines for the result
+	// Scripted is Script.Steps as the call found it, if the call brought no steps.
+	Scripted string `json:"scripted,omitempty"`
 }
 
 func (s state) token() string { return base64.RawURLEncoding.EncodeToString(encode(s)) }
@@ -50,9 +52,11 @@ func (s state) token() string { return base64.RawURLEncoding.EncodeToString(enco
 // the request is recorded, in the order of arrival.
 func newCall(s *session, r *request) (*call, error) {
 	c := &call{state: state{ID: r.params.Arguments.ID, Attempt: 1}, session: s, inc: s.inc, req: r}
+	continues := r.modern && r.params.RequestState != ""
+	c.resuming = continues && c.restore(r.params.RequestState)
 	post, overHTTP := r.out.(*exchange)
 	replied, counted := false, false
-	for _, source := range r.params.Arguments.Do {
+	for _, source := range c.sources() {
 		st, err := parseStep(source)
 		switch {
 		case err != nil:
@@ -76,8 +80,8 @@ func newCall(s *session, r *request) (*call, error) {
 		c.steps = append(c.steps, st)
 	}
 
-	if r.modern && r.params.RequestState != "" {
-		if !c.resume(r.params.RequestState) {
+	if continues {
+		if !c.resuming || c.Step < 0 || c.Step >= len(c.steps) || !c.steps[c.Step].has(asks) {
 			return nil, failure(codeInvalidParams, "the requestState is not from this call")
 		}
 		c.round = fmt.Sprintf("attempt %d, question %d", c.Attempt, c.Asked+1)
@@ -92,12 +96,20 @@ func newCall(s *session, r *request) (*call, error) {
 	return c, nil
 }
 
-func (c *call) resume(requestState string) bool {
+func (c *call) restore(requestState string) bool {
 	data, err := base64.RawURLEncoding.DecodeString(requestState)
-	c.resuming = err == nil && json.Unmarshal(data, &c.state) == nil &&
-		c.ID == c.req.params.Arguments.ID &&
-		0 <= c.Step && c.Step < len(c.steps) && c.steps[c.Step].has(asks)
-	return c.resuming
+	return err == nil && json.Unmarshal(data, &c.state) == nil && c.ID == c.req.params.Arguments.ID
+}
+
+// sources returns the call's own steps, or else the script's.
+func (c *call) sources() []string {
+	if own := c.req.params.Arguments.Do; len(own) > 0 {
+		return own
+	}
+	if !c.resuming {
+		c.Scripted = c.inc.script().Steps
+	}
+	return strings.FieldsFunc(strings.TrimSpace(c.Scripted), func(r rune) bool { return r == ';' })
 }
 
 func (c *call) perform() error {

@@ -7,7 +7,8 @@
 // runs incarnations as real processes over stdio, and [NewMemory] runs them as
 // goroutines that work inside [testing/synctest]. [NewHTTP] and
 // [Process.HTTPCommand] do the same over HTTP. Faults of the whole server
-// are set in a [Script]. Faults of one call travel in its arguments.
+// are set in a [Script]. Faults of one call travel in its arguments. A
+// [Scenario] is a ready-made script for a client that knows nothing of either.
 //
 // # Concurrency
 //
@@ -30,6 +31,10 @@
 // just before the result is sent: "crash" dies without running it, and "run",
 // "crash" dies after. An unknown or malformed step fails the call with error
 // -32602 before any step runs.
+//
+// A call with no steps performs [Script.Steps]. A call with no id is named after
+// its tool: "act" if it has no arguments, and otherwise "act-" and a digest of
+// them. So two such calls with equal arguments are two attempts of one call.
 //
 // The prefix "once" limits a step to the first attempt of its id, and
 // "first N" to the first N: "once crash", "first 2 error -32603". Attempts are

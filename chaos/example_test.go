@@ -65,3 +65,35 @@ func ExampleProcess() {
 	// connected: true
 	// [fault incarnation=1 detail="fail-start"]
 }
+
+// The client knows nothing of this package. It reconnects and tries again after
+// any failure, and so pays twice.
+func ExampleScenario() {
+	scenario, err := chaos.Lookup("crash-after-effect")
+	if err != nil {
+		log.Fatal(err)
+	}
+	server := chaos.NewMemory(scenario.Script)
+
+	ctx := context.Background()
+	client := mcp.NewClient(&mcp.Implementation{Name: "host"}, nil)
+	for range 3 {
+		stdio := server.Start()
+		session, err := client.Connect(ctx, &mcp.IOTransport{Reader: stdio, Writer: stdio}, nil)
+		if err != nil {
+			log.Fatal(err)
+		}
+		_, err = session.CallTool(ctx, &mcp.CallToolParams{Name: "act", Arguments: map[string]int{"pay": 100}})
+		session.Close()
+		if err == nil {
+			break
+		}
+	}
+
+	for _, entry := range server.Ledger().Find(chaos.Entry{Kind: chaos.Run}) {
+		fmt.Println(entry)
+	}
+	// Output:
+	// run incarnation=1 id="act-db4492b783b7"
+	// run incarnation=2 id="act-db4492b783b7"
+}

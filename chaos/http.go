@@ -1,8 +1,10 @@
 package chaos
 
 import (
+	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"sync"
 )
 
@@ -14,6 +16,7 @@ import (
 type HTTP struct {
 	*Server
 
+	dir   string // empty if the script and the ledger are in memory
 	lives sync.WaitGroup
 
 	mu     sync.Mutex
@@ -78,7 +81,8 @@ func (h *HTTP) newest() *life {
 	return h.life
 }
 
-// enter counts a request into the living incarnation. It returns nil once closed.
+// enter counts a request into the living incarnation. It returns nil once
+// closed, or if none can begin.
 func (h *HTTP) enter() *life {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -87,8 +91,17 @@ func (h *HTTP) enter() *life {
 	}
 	if h.life == nil || h.life.inc.ctx.Err() != nil {
 		h.starts++
+		p := platform{stderr: io.Discard, exit: func(int) {}}
+		if h.dir != "" {
+			var err error
+			if h.starts, err = takeNumber(h.dir); err != nil {
+				fmt.Fprintln(os.Stderr, "chaos:", err)
+				return nil
+			}
+			p.pid, p.stderr = os.Getpid(), os.Stderr
+		}
 		l := &life{booted: make(chan struct{})}
-		l.inc = incarnate(h.Server, h.starts, platform{stderr: io.Discard, exit: func(int) {}})
+		l.inc = incarnate(h.Server, h.starts, p)
 		h.life = l
 		h.lives.Go(func() { h.live(l) })
 	}

@@ -84,6 +84,7 @@ func (f *front) serve(w *response, r *http.Request) error {
 	a := &arrival{Request: r, script: f.inc.script(), body: body}
 	a.message, a.malformed = decode(body)
 	_ = json.Unmarshal(a.message.Params, &a.params) // The session refuses bad params.
+	a.params.nameCall(a.message)
 	if !f.inc.record(Entry{
 		Kind: HTTPRequest, Method: r.Method, Detail: r.URL.Path, Headers: headersOfInterest(r.Header),
 		RPC: a.message.Method, ID: a.params.Arguments.ID,

@@ -155,12 +155,13 @@ func (inc *incarnation) record(e Entry) bool {
 
 func (inc *incarnation) fault(name string) { inc.record(Entry{Kind: Fault, Detail: name}) }
 
-// require stops a process whose files have failed: it could no longer tell the
+// require stops an incarnation whose files have failed: it could no longer tell the
 // truth about itself. In memory nothing fails.
 func (inc *incarnation) require(err error) {
 	if err != nil {
 		fmt.Fprintln(inc.platform.stderr, err)
 		inc.platform.exit(statusBroken)
+		inc.cancel()
 	}
 }
 

@@ -3,6 +3,7 @@ package chaos
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -123,6 +124,24 @@ type params struct {
 	// notifications/cancelled
 	RequestID json.RawMessage `json:"requestId"`
 	Reason    string          `json:"reason"`
+}
+
+// nameCall gives an id to a tools/call that has none. It depends only on the
+// tool and its arguments, which is all that a call sent again is sure to keep.
+func (p *params) nameCall(m message) {
+	if m.Method != "tools/call" || p.Arguments.ID != "" {
+		return
+	}
+	var call struct {
+		Arguments object `json:"arguments"`
+	}
+	decoder := json.NewDecoder(bytes.NewReader(m.Params))
+	decoder.UseNumber()
+	p.Arguments.ID = p.Name
+	if decoder.Decode(&call) == nil && len(call.Arguments) > 0 {
+		sum := sha256.Sum256(encode(call.Arguments))
+		p.Arguments.ID += fmt.Sprintf("-%x", sum[:6])
+	}
 }
 
 // capabilities are a client's.

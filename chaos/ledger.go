@@ -44,7 +44,7 @@ type Entry struct {
 	Incarnation int       `json:"incarnation"` // from 1
 	PID         int       `json:"pid"`         // zero in memory
 	Method      string    `json:"method,omitempty"`
-	ID          string    `json:"id,omitempty"`     // the call's id argument
+	ID          string    `json:"id,omitempty"`     // the call's id
 	Action      string    `json:"action,omitempty"` // "accept", "decline", "cancel", "sampled", "roots" or "error"
 	Detail      string    `json:"detail,omitempty"`
 	ChildPID    int       `json:"childPid,omitempty"`

@@ -29,7 +29,10 @@ const (
 // maxLinger bounds the life of a process that nothing else may ever end.
 const maxLinger = 15 * time.Minute
 
-var mainCalled atomic.Bool
+var (
+	mainCalled atomic.Bool
+	errNoMain  = errors.New("chaos: call chaos.Main first in main or TestMain")
+)
 
 // Main serves and exits if this process was started with a command of a
 // [Process], and otherwise returns at once. Call it first in main or TestMain.
@@ -70,7 +73,7 @@ type Process struct {
 // must have called [Main].
 func NewProcess(dir string, script Script) (*Process, error) {
 	if !mainCalled.Load() {
-		return nil, errors.New("chaos: call chaos.Main first in main or TestMain")
+		return nil, errNoMain
 	}
 	executable, err := os.Executable()
 	if err == nil {

@@ -38,6 +38,10 @@ type Script struct {
 	// Logging says whether logging is declared, and whether it works.
 	Logging Logging
 
+	// Steps are performed by every call that brings none of its own. Semicolons
+	// separate them, as in "run; once crash".
+	Steps string
+
 	// Banner is a line written to stdout at the start (banner).
 	Banner string
 	// BOM puts a byte order mark before all other output (bom).

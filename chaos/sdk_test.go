@@ -244,13 +244,13 @@ func TestLimitedStepsCountAttemptsOfOneID(t *testing.T) {
 	inBothEras(t, func(t *testing.T, era chaos.Era) {
 		server := chaos.NewMemory(chaos.Script{Era: era})
 		session := connect(t, server, nil)
-		for _, id := range []string{"c1", "c2", ""} {
+		for id, name := range map[string]string{"c1": "c1", "c2": "c2", "": "act-e2630688d86f"} {
 			params := act(id, "need-url", "first 2 error -5")
 			failed := refusal(t, session, params)
 			equal(t, "first", failed.Code, -32042)
 			contains(t, string(failed.Data), `"mode":"url"`, "elicitationId")
 			equal(t, "second", refusal(t, session, params).Code, -5)
-			equal(t, "third", text(t, session, params), "done "+id)
+			equal(t, "third", text(t, session, params), "done "+name)
 		}
 		equal(t, "runs", server.Ledger().Count(chaos.Entry{Kind: chaos.Run}), 3)
 	})

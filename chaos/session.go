@@ -131,6 +131,7 @@ func (s *session) requested(m message, out outlet) *request {
 			refusal = failure(codeInvalidParams, "invalid params: %v", err)
 		}
 	}
+	r.params.nameCall(m)
 	r.modern = r.params.Meta.Version != "" && r.method != "initialize" && s.era != Legacy
 
 	entry := Entry{Kind: Request, Method: r.method, ID: r.params.Arguments.ID}
