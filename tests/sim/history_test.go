@@ -1,0 +1,142 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mcpvisor/mcpvisor/chaos"
+)
+
+// secret is in the arguments of every call.
+const secret = "hunter2-canary"
+
+// A history is all that happened in one run: what the host saw, and what the servers recorded.
+type history struct {
+	seed    uint64
+	wrapped bool
+	began   time.Time
+
+	servers   []*serverRecord
+	calls     []*call
+	questions []*question
+	reports   []report
+	faults    []*injection
+	notes     []note // for a reader; they hold the text of every error and event
+	output    []byte // logs and status
+
+	closeDue, closed time.Time
+	surprises        []string // errors and panics that no fault accounts for
+	leaked           string   // the stacks of goroutines that were left
+}
+
+type serverRecord struct {
+	name               string
+	era                chaos.Era
+	slots              int
+	bystander, standby bool
+	ledger             []chaos.Entry
+	dials              []time.Time
+
+	// trial is the call that had to succeed after the faults. It updates every resource.
+	trial      string
+	level      string
+	subscribed []string
+	updated    []string // the events that it brought
+}
+
+type reply struct {
+	at   time.Time
+	text string
+	err  error
+}
+
+type question struct {
+	by, call      string
+	at, withdrawn time.Time
+}
+
+type report struct {
+	by, call   string
+	afterReply bool
+}
+
+type injection struct {
+	server, name  string
+	byCall, fired bool
+}
+
+type note struct {
+	at        time.Time
+	who, what string
+}
+
+func (h *history) server(name string) *serverRecord {
+	return h.servers[slices.IndexFunc(h.servers, func(s *serverRecord) bool { return s.name == name })]
+}
+
+func (h *history) call(id string) *call {
+	return h.calls[slices.IndexFunc(h.calls, func(c *call) bool { return c.id == id })]
+}
+
+// entries returns what a call's server recorded of it.
+func (h *history) entries(c *call, kind chaos.Kind) (found []chaos.Entry) {
+	for _, e := range h.server(c.server).ledger {
+		if e.Kind == kind && e.ID == c.id {
+			found = append(found, e)
+		}
+	}
+	return found
+}
+
+func (h *history) marked(c *call, fault string) bool {
+	return slices.ContainsFunc(h.entries(c, chaos.Fault), func(e chaos.Entry) bool { return e.Detail == fault })
+}
+
+func (h *history) clock(t time.Time) string { return fmt.Sprintf("%.3fs", t.Sub(h.began).Seconds()) }
+
+// ended returns when nobody waited for a call any more, or zero.
+func (c *call) ended() time.Time {
+	if len(c.replies) > 0 {
+		return c.replies[0].at
+	}
+	return c.orphaned
+}
+
+func (c *call) ofTool() bool {
+	return slices.Contains([]string{chaos.Act, chaos.Read, chaos.Put}, c.method)
+}
+
+// A life is the span of one incarnation. Its end is zero if it had none.
+type life struct{ start, end time.Time }
+
+func (s *serverRecord) lives() (lives []life) {
+	for _, e := range s.ledger {
+		switch e.Kind {
+		case chaos.Start:
+			lives = append(lives, life{start: e.Time})
+		case chaos.Exit:
+			lives[e.Incarnation-1].end = e.Time
+		}
+	}
+	return lives
+}
+
+// String merges the host's notes with the ledgers. Within an instant, the notes come first.
+func (h *history) String() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "the history of seed %d (wrapped: %v)\n", h.seed, h.wrapped)
+	lines := slices.Clone(h.notes)
+	for _, s := range h.servers {
+		fmt.Fprintf(&b, "%s: %s, %d in flight, standby: %v\n", s.name, s.era, s.slots, s.standby)
+		for _, e := range s.ledger {
+			lines = append(lines, note{e.Time, s.name, "  | " + e.String()})
+		}
+	}
+	slices.SortStableFunc(lines, func(a, b note) int { return a.at.Compare(b.at) })
+	for _, n := range lines {
+		fmt.Fprintf(&b, "%9s %-9s %s\n", h.clock(n.at), n.who, n.what)
+	}
+	return b.String()
+}

@@ -1,0 +1,177 @@
+// Package sim runs the real supervisor, on simulated time and against chaos
+// servers in memory, through seeded schedules of calls and faults.
+//
+// A seed makes a plan. A world plays it: a storm of calls and faults, then calm
+// in which every server must come back, then Close under load. What happened is
+// kept as a history, and the checkers, which see nothing else, judge that by the
+// servers' ledgers.
+//
+//	go test -C tests/sim -seeds=10000        more seeds, and their totals
+//	go test -C tests/sim -seed=7 -count=20   one schedule, and its history
+//
+// Each world is a synctest bubble, in which every call and every fault has a
+// goroutine, and one lock guards the history. A seed fixes what is due at each
+// instant, but not the order of goroutines within it, so a replay may need -count.
+package sim
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+)
+
+var (
+	seeds = flag.Uint64("seeds", defaultSeeds, "how many schedules to run")
+	from  = flag.Uint64("from", 1, "the first seed")
+	only  = flag.Uint64("seed", 0, "run this schedule alone, and print its history")
+)
+
+const (
+	defaultSeeds = 200
+	maxFailures  = 3 // each prints a whole history
+)
+
+var total = totals{faults: map[string]int{}}
+
+func TestMain(m *testing.M) {
+	status := m.Run()
+	if total.seeds > 0 {
+		fmt.Print(total)
+	}
+	os.Exit(status)
+}
+
+func TestPromisesHoldUnderSeededSchedules(t *testing.T) {
+	first, count := *from, *seeds
+	if *only != 0 {
+		first, count = *only, 1
+	}
+	failures := 0
+	for seed := first; seed < first+count && failures < maxFailures; seed++ {
+		h := simulate(t, seed)
+		violations := judge(h)
+		total.add(h, len(violations))
+		if len(violations) > 0 {
+			failures++
+			t.Errorf("seed %d; replay it with: go test ./tests/sim -seed=%d\n%s\n\n%v", seed, seed, strings.Join(violations, "\n"), h)
+		} else if *only != 0 {
+			fmt.Print(h)
+		}
+	}
+	if count < defaultSeeds || t.Failed() {
+		return
+	}
+	for _, f := range faults {
+		if total.faults[f.name] == 0 {
+			t.Errorf("the fault %q fired in none of %d runs", f.name, count)
+		}
+	}
+}
+
+func TestSeedMakesTheSamePlanEachTime(t *testing.T) {
+	plan := func(seed uint64) string { return fmt.Sprintf("%+v", newPlan(seed).servers) }
+	if first, again, other := plan(7), plan(7), plan(8); first != again || first == other {
+		t.Errorf("seed 7 made\n%s\nand then\n%s\nand seed 8 made\n%s", first, again, other)
+	}
+}
+
+func TestGoroutineThatOutlivesItsBubbleIsFound(t *testing.T) {
+	left := inBubble(t, func() { go func() { select {} }() })
+	if !strings.Contains(left, t.Name()) {
+		t.Errorf("left behind: %q", left)
+	}
+}
+
+func simulate(t *testing.T, seed uint64) *history {
+	returned := false
+	defer func() {
+		if !returned { // the race detector ends the test from inside the bubble
+			t.Logf("the seed was %d", seed)
+		}
+	}()
+	h := new(history)
+	h.leaked = inBubble(t, func() { newWorld(newPlan(seed), h).play() })
+	returned = true
+	return h
+}
+
+// inBubble runs f on simulated time, and returns the stacks of the goroutines that it leaves.
+func inBubble(t *testing.T, f func()) (left string) {
+	var bubble string
+	defer func() {
+		if deadlock := recover(); deadlock != nil {
+			left = fmt.Sprint(deadlock)
+			for stack := range strings.SplitSeq(stacks(true), "\n\n") {
+				if bubbleOf(stack) == bubble {
+					left += "\n\n" + stack
+				}
+			}
+		}
+	}()
+	synctest.Test(t, func(*testing.T) {
+		bubble = bubbleOf(stacks(false))
+		f()
+	})
+	return ""
+}
+
+func stacks(all bool) string {
+	for size := 4 << 10; ; size *= 4 {
+		buffer := make([]byte, size)
+		if n := runtime.Stack(buffer, all); n < size {
+			return string(buffer[:n])
+		}
+	}
+}
+
+func bubbleOf(stack string) string {
+	header, _, _ := strings.Cut(stack, "]")
+	_, bubble, _ := strings.Cut(header, "synctest bubble ")
+	return bubble
+}
+
+type totals struct {
+	seeds, calls, succeeded, questions, starts, violations int
+	faults                                                 map[string]int // only those that fired
+}
+
+func (t *totals) add(h *history, violations int) {
+	t.seeds++
+	t.violations += violations
+	t.calls += len(h.calls)
+	t.questions += len(h.questions)
+	for _, c := range h.calls {
+		if len(c.replies) > 0 && c.replies[0].err == nil {
+			t.succeeded++
+		}
+		if c.fired && c.fault != "" {
+			t.faults[c.fault]++
+		}
+	}
+	for _, f := range h.faults {
+		if f.fired && !f.byCall {
+			t.faults[f.name]++
+		}
+	}
+	for _, s := range h.servers {
+		t.starts += len(s.lives())
+	}
+}
+
+func (t totals) String() string {
+	var b strings.Builder
+	sum := 0
+	for _, name := range slices.Sorted(maps.Keys(t.faults)) {
+		fmt.Fprintf(&b, "%9d  %s\n", t.faults[name], name)
+		sum += t.faults[name]
+	}
+	fmt.Fprintf(&b, "%d seeds, %d calls (%d succeeded), %d questions, %d server starts, %d faults, %d violations\n",
+		t.seeds, t.calls, t.succeeded, t.questions, t.starts, sum, t.violations)
+	return b.String()
+}

@@ -1,0 +1,322 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"testing/synctest"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/rs/zerolog"
+
+	"github.com/mcpvisor/mcpvisor/chaos"
+	"github.com/mcpvisor/mcpvisor/messages"
+	"github.com/mcpvisor/mcpvisor/supervisor"
+	"github.com/mcpvisor/mcpvisor/transport"
+)
+
+// A world is a host, its supervisor and its servers, playing one plan.
+type world struct {
+	plan    plan
+	system  *actor.ActorSystem
+	sup     *supervisor.Supervisor
+	servers []*server
+
+	callers  map[string]context.Context
+	actors   map[string]*actor.PID
+	changing chan struct{} // a lock on the set of servers and their descriptions
+	over     chan struct{} // frees the callbacks that ignore their contexts
+
+	mu      sync.Mutex // guards the rest, and what may change in servers and calls
+	history *history
+	byID    map[string]*call
+	spawned []*actor.PID
+	closing bool
+}
+
+type server struct {
+	*world
+	serverPlan
+	memory    *chaos.Memory
+	described supervisor.Server
+	record    *serverRecord
+
+	script  chaos.Script
+	atDial  map[string]bool
+	tally   map[string]int // the evidence of faults that the ledger cannot see
+	current *handle
+}
+
+// A handle is a session, with what the host has been granted through it.
+type handle struct {
+	*supervisor.Session
+	subscribed map[string]bool
+	level      mcp.LoggingLevel
+}
+
+func (w *world) write(f func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	f()
+}
+
+func read[T any](w *world, f func() T) (value T) {
+	w.write(func() { value = f() })
+	return value
+}
+
+func (w *world) note(who, format string, args ...any) {
+	n := note{time.Now(), who, fmt.Sprintf(format, args...)}
+	w.write(func() { w.history.notes = append(w.history.notes, n) })
+}
+
+func (w *world) complain(err error) {
+	if err != nil {
+		w.write(func() { w.history.surprises = append(w.history.surprises, err.Error()) })
+	}
+}
+
+// Write takes all that a host might show or store: logs, events and status.
+func (w *world) Write(p []byte) (int, error) {
+	w.write(func() { w.history.output = append(w.history.output, p...) })
+	return len(p), nil
+}
+
+func newWorld(p plan, h *history) *world {
+	h.seed, h.wrapped, h.began = p.seed, p.wrapped, time.Now()
+	w := &world{plan: p, history: h, byID: map[string]*call{}, changing: make(chan struct{}, 1), over: make(chan struct{})}
+	w.system = actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
+		return slog.New(slog.NewJSONHandler(w, nil))
+	}))
+	options := supervisor.Options{ActorSystem: w.system, Logger: zerolog.New(w), Fallback: w.requester(nobody)}
+	if p.wrapped {
+		options.Wrap = w.wrap
+	}
+	var err error
+	w.sup, err = supervisor.New(options)
+	w.complain(err)
+	go w.watch(w.sup.Events(context.Background()))
+	w.sup.Events(context.Background()) // a reader that never reads
+
+	w.callers = map[string]context.Context{nobody: context.Background()}
+	for _, name := range goCallers {
+		w.callers[name] = supervisor.WithRequester(context.Background(), w.requester(name))
+	}
+	w.actors = map[string]*actor.PID{cat: w.spawn(cat), dan: w.spawn(dan)}
+	for _, sp := range p.servers {
+		s := &server{world: w, serverPlan: sp, atDial: map[string]bool{}, tally: map[string]int{}}
+		s.script = chaos.Script{Era: sp.era, Resources: true, Subscriptions: true, Logging: chaos.WithLogging}
+		s.memory = chaos.NewMemory(s.script)
+		s.described = supervisor.Server{Name: sp.name, Policy: sp.policy, Transport: s.transport("dial"), Sampling: true, LogLevel: "info"}
+		s.record = &serverRecord{name: sp.name, era: sp.era, slots: max(sp.policy.MaxInFlight, 1), bystander: len(sp.faults) == 0, standby: sp.policy.Standby}
+		w.servers, h.servers = append(w.servers, s), append(h.servers, s.record)
+	}
+	return w
+}
+
+func (w *world) watch(events <-chan messages.Event) {
+	for event := range events {
+		name := event.From().Server
+		s := w.servers[slices.IndexFunc(w.servers, func(s *server) bool { return s.name == name })]
+		switch e := event.(type) {
+		case *messages.StateChanged:
+			w.note(name, "is %s in generation %d (%v)", e.State, e.Generation, e.Err)
+		case *messages.BreakerChanged:
+			w.note(name, "breaker %s", e.Breaker)
+		case *messages.ListFailed:
+			w.note(name, "listing failed: %v", e.Err)
+		case *messages.ResourceUpdated:
+			w.write(func() { s.record.updated = append(s.record.updated, e.URI) })
+		case *messages.Panicked:
+			cause := causeOf(e.Err)
+			w.note(name, "panicked: %s (%s)", e.Err.Value, cause)
+			if s.count(cause); cause == "" {
+				w.complain(fmt.Errorf("%s: %w\n%s", name, e.Err, e.Err.Stack))
+			}
+		}
+	}
+}
+
+const (
+	// calm is enough for any timeout, probe, backoff and cooldown to pass.
+	calm = 40 * time.Second
+	// forever is when the world stops waiting, and leaves the rest to the checkers.
+	forever = 10 * time.Minute
+
+	firstURI, secondURI = "chaos://a", "chaos://b"
+)
+
+func (w *world) play() {
+	defer w.end()
+	for _, s := range w.servers {
+		w.complain(s.add())
+	}
+	w.phase("the opening", (*server).open)
+	w.phase("the storm", func(s *server) {
+		var all sync.WaitGroup
+		for _, f := range s.faults {
+			all.Go(func() { s.inject(f) })
+		}
+		all.Go(func() { s.offer(s.load) })
+		all.Wait()
+		time.Sleep(maxCallTime)
+	})
+	w.phase("the recovery", (*server).demandRecovery)
+
+	w.write(func() { w.closing = true })
+	go w.close()
+	w.phase("the finale", func(s *server) {
+		go s.offer(s.lastLoad)
+		if time.Sleep(s.parting.at); s.parting.name != "" {
+			s.note(s.name, "FAULT %s", s.parting.name)
+			faultNamed(s.parting.name).strike(s)
+		}
+		time.Sleep(calm)
+	})
+}
+
+// phase plays one part on all servers at once.
+func (w *world) phase(name string, part func(*server)) {
+	w.note("host", "--- %s ---", name)
+	done := make(chan struct{}, len(w.servers))
+	for _, s := range w.servers {
+		go func() { part(s); done <- struct{}{} }()
+	}
+	for range w.servers {
+		select {
+		case <-done:
+		case <-time.After(forever):
+			w.complain(fmt.Errorf("%s never ended", name))
+		}
+	}
+}
+
+func (w *world) close() {
+	time.Sleep(finale)
+	ctx, cancel := context.WithTimeout(context.Background(), w.plan.patience)
+	defer cancel()
+	w.note("host", "Close, with %v to spare", w.plan.patience)
+	w.write(func() { w.history.closeDue = time.Now().Add(w.plan.patience) })
+	err := w.sup.Close(ctx)
+	w.note("host", "Close returned %v", err)
+	w.write(func() { w.history.closed = time.Now() })
+	w.complain(err)
+}
+
+// end stops what is the host's own, and completes the history.
+func (w *world) end() {
+	close(w.over)
+	for _, pid := range read(w, func() []*actor.PID { return w.spawned }) {
+		w.system.Root.Stop(pid)
+	}
+	time.Sleep(2 * time.Second) // protoactor keeps a goroutine for a second after a dead letter
+	synctest.Wait()
+	for _, c := range read(w, func() []*call { return w.history.calls }) {
+		c.fired = c.to.fired(c)
+	}
+	for _, s := range w.servers {
+		s.record.ledger = s.memory.Ledger().Find(chaos.Entry{})
+	}
+}
+
+func (w *world) descriptions() (all []supervisor.Server) {
+	for _, s := range w.servers {
+		all = append(all, s.described)
+	}
+	return all
+}
+
+func (s *server) handle() *handle { return read(s.world, func() *handle { return s.current }) }
+
+func (s *server) count(name string) { s.write(func() { s.tally[name]++ }) }
+
+func (s *server) add() error {
+	session, err := s.sup.Add(s.described)
+	if err == nil {
+		s.write(func() { s.current = &handle{session, map[string]bool{}, s.described.LogLevel} })
+	}
+	return err
+}
+
+// maxDials stops restarts that nothing paces, in which no time would pass.
+const maxDials = 500
+
+// transport returns a new way to the server, whose use is tallied under name.
+func (s *server) transport(name string) transport.Func {
+	return func(ctx context.Context) (mcp.Transport, error) {
+		var refused, hung bool
+		s.write(func() {
+			s.tally[name]++
+			s.record.dials = append(s.record.dials, time.Now())
+			refused, hung = s.atDial[refusedDial], s.atDial[hungDial]
+			if len(s.record.dials) > maxDials {
+				refused, hung = false, true
+			}
+		})
+		switch {
+		case refused:
+			s.count(refusedDial)
+			return nil, errors.New("the dial was refused")
+		case hung:
+			s.count(hungDial)
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}
+		pipe := s.memory.Start()
+		return &mcp.IOTransport{Reader: pipe, Writer: pipe}, nil
+	}
+}
+
+// open asks for what every later session must be asked again.
+func (s *server) open() {
+	ctx, h := context.Background(), s.handle()
+	s.complain(h.Subscribe(ctx, &mcp.SubscribeParams{URI: firstURI}))
+	s.complain(h.SetLoggingLevel(ctx, &mcp.SetLoggingLevelParams{Level: "warning"}))
+	s.write(func() { h.subscribed[firstURI], h.level = true, "warning" })
+}
+
+// offer makes each call at its time.
+func (s *server) offer(load []callPlan) {
+	var all sync.WaitGroup
+	for _, p := range load {
+		all.Go(func() {
+			time.Sleep(p.at)
+			s.call(context.Background(), p)
+		})
+	}
+	all.Wait()
+}
+
+// demandRecovery follows the end of all faults. The host does nothing but call.
+func (s *server) demandRecovery() {
+	time.Sleep(calm)
+	trial := callPlan{requester: nobody, method: chaos.Act, steps: []string{"update " + firstURI, "update " + secondURI}}
+	if s.policy.KeepAlive == 0 && s.isFrozenForGood() {
+		// Without a keep-alive, only a call can find that out.
+		s.call(context.Background(), trial)
+		time.Sleep(calm)
+	}
+	s.write(func() { s.record.updated = nil })
+	c := s.call(context.Background(), trial)
+	time.Sleep(maxCallTime)
+	h := s.handle()
+	fmt.Fprintf(s, "%+v\n", h.Status())
+	s.write(func() {
+		s.record.trial, s.record.level = c.id, string(h.level)
+		s.record.subscribed = slices.Sorted(maps.Keys(h.subscribed))
+	})
+}
+
+// isFrozenForGood reports whether a call has stopped an incarnation that still lives.
+func (s *server) isFrozenForGood() bool {
+	ledger := s.memory.Ledger()
+	return slices.ContainsFunc(ledger.Find(chaos.Entry{Kind: chaos.Fault}), func(e chaos.Entry) bool {
+		return (e.Detail == "freeze" || e.Detail == "deaf") && ledger.Count(chaos.Entry{Kind: chaos.Exit, Incarnation: e.Incarnation}) == 0
+	})
+}
