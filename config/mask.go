@@ -11,10 +11,13 @@ import (
 // A masker hides the secrets that a server is known to have, and whatever has the
 // place or the look of one. It goes by text alone, so it also serves for a URL
 // or a command line that does not parse.
-type masker struct{ *secret.Set }
+type masker struct {
+	*secret.Set
+	whole map[string]bool // a Set leaves out the shortest secrets
+}
 
 func newMasker(known *[]string, named ...map[string]string) masker {
-	m := masker{new(secret.Set)}
+	m := masker{new(secret.Set), map[string]bool{}}
 	for _, values := range named {
 		for name, value := range values {
 			if secret.Suspect(name) {
@@ -25,6 +28,7 @@ func newMasker(known *[]string, named ...map[string]string) masker {
 	if known != nil {
 		for _, value := range *known {
 			m.Add(value)
+			m.whole[value] = value != ""
 		}
 	}
 	return m
@@ -44,7 +48,7 @@ var (
 func (m masker) args(args []string) []string {
 	shown := make([]string, len(args))
 	for i, arg := range args {
-		if i > 0 && takesSecret(args[i-1]) && !strings.HasPrefix(arg, "--") {
+		if m.whole[arg] || (i > 0 && takesSecret(args[i-1]) && !strings.HasPrefix(arg, "--")) {
 			shown[i] = secret.Masked
 		} else {
 			shown[i] = m.line(arg)
@@ -148,11 +152,13 @@ const maxShown = 80
 
 // shownKey is fit for a message. What follows a stray "=" or ":" in a name is probably a secret.
 func shownKey(name string) string {
-	if at := strings.IndexAny(name, "=:"); at >= 0 && at < len(name)-1 {
-		name = name[:at+1] + secret.Masked
-	}
 	if len(name) > maxShown {
 		name = name[:maxShown] + "…"
+	}
+	if at := strings.IndexAny(name, "=:"); at >= 0 && at < len(name)-1 {
+		if name[at] == '=' || name[at+1] == ' ' || secret.Suspect(name[:at]) {
+			name = name[:at+1] + secret.Masked
+		}
 	}
 	return strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {

@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -115,7 +114,7 @@ func maskedValues(literal, from map[string]string) map[string]string {
 		return nil
 	}
 	shown := map[string]string{}
-	for name := range maps.Keys(literal) {
+	for name := range literal {
 		shown[shownKey(name)] = secret.Masked
 	}
 	for name, source := range from {

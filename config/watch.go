@@ -43,31 +43,31 @@ type watcher struct {
 }
 
 func (w *watcher) run(ctx context.Context, path string, o Options, loaded func(*File, error)) error {
-	var settled sources
+	var reported, settled sources
 	for ctx.Err() == nil {
 		read := sources{}
 		file, err := load(path, o, read)
-		if read.differsFrom(settled) { // another save has begun
-			settled = w.await(ctx, nil, settled)
-			continue
+		if !read.differsFrom(settled) { // or another save has begun
+			reported = read
+			loaded(file, err)
 		}
-		loaded(file, err)
-		settled = w.await(ctx, read, read)
+		settled = w.await(ctx, reported)
 	}
 	return ctx.Err()
 }
 
-// await returns the versions of the files in last, once they have settled on
-// something other than reported, or nil when ctx ends.
-func (w *watcher) await(ctx context.Context, reported, last sources) sources {
-	for again := false; ; again = true {
-		w.follow(last)
-		now := last.reread()
+// await returns the versions of the files once they have settled on something other
+// than was reported, or nil when ctx ends.
+func (w *watcher) await(ctx context.Context, reported sources) sources {
+	var last sources
+	for {
+		w.follow(reported)
+		now := reported.reread()
 		wait := settle
 		switch {
 		case maps.Equal(now, reported):
 			wait = recheck
-		case again && maps.Equal(now, last):
+		case maps.Equal(now, last):
 			return now
 		case now.blankedSince(reported):
 			wait = blankSettle
@@ -93,7 +93,7 @@ func (w *watcher) sleep(ctx context.Context, d time.Duration, were sources) bool
 			if w.names[filepath.Base(event.Name)] && !maps.Equal(were.reread(), were) {
 				return true
 			}
-		case <-w.errors: // events were lost, which the timer makes up for
+		case <-w.errors: //nolint:errcheck // events were lost, which the timer makes up for
 		}
 	}
 }

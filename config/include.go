@@ -1,0 +1,108 @@
+package config
+
+import (
+	"crypto/x509"
+	"errors"
+	"path/filepath"
+	"strings"
+
+	"github.com/joho/godotenv"
+)
+
+// An inclusion is what was made of a file that a server names.
+type inclusion struct {
+	text string
+	env  map[string]string
+	err  error
+}
+
+type inclusionKey struct{ path, use string }
+
+// include reads a file once for each use, however many servers name it.
+func (d *draft) include(n *node, key inclusionKey, digest func([]byte) inclusion) (inclusion, bool) {
+	inc, done := d.included[key]
+	if !done {
+		data, err := d.sources.read(key.path)
+		if inc.err = err; err == nil && d.afford(n, len(data)) {
+			inc = digest(data)
+		} else if err == nil {
+			return inc, false
+		}
+		d.included[key] = inc
+	}
+	if inc.err != nil && d.fault == nil {
+		d.fail(n, "%q: %v", newMasker(&d.secrets).Mask(key.path), inc.err)
+	}
+	return inc, inc.err == nil && d.afford(n, len(inc.text))
+}
+
+func decoded(data []byte) inclusion {
+	data, problem := decode(data)
+	if problem != nil {
+		return inclusion{err: errors.New(problem.Message)}
+	}
+	return inclusion{text: string(data)}
+}
+
+// The parser's time and stack are not linear in its input.
+const maxEnvFileBytes = 128 << 10
+
+func parseEnvFile(data []byte) inclusion {
+	if len(data) > maxEnvFileBytes {
+		return inclusion{err: errors.New("the file is larger than 128 KiB")}
+	}
+	inc := decoded(data)
+	if inc.err != nil {
+		return inc
+	}
+	// The parser would expand the $WORD in pa$WORD, so a NUL stands in for each dollar.
+	env, err := godotenv.Unmarshal(strings.ReplaceAll(inc.text, "$", "\x00") + "\n")
+	if _, unnamed := env[""]; err != nil || unnamed { // err quotes the file
+		return inclusion{err: errors.New("a line is not NAME=value, or a quote is not closed")}
+	}
+	for name, value := range env {
+		env[name] = strings.ReplaceAll(value, "\x00", "$")
+	}
+	inc.env = env
+	return inc
+}
+
+// envFile adds a file's variables to those that env has not set.
+func (d *draft) envFile(n *node) {
+	inc, ok := d.include(n, inclusionKey{d.filePath(n), "env"}, parseEnvFile)
+	if !ok {
+		return
+	}
+	for name, value := range inc.env {
+		if _, set := d.process.Env[name]; !set {
+			put(&d.process.Env, name, value)
+		}
+	}
+}
+
+// fileContent resolves {file:path}, which is relative to the config file.
+func (d *draft) fileContent(n *node, path string) (string, bool) {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		path = filepath.Join(d.home(n), rest)
+	} else if !filepath.IsAbs(path) {
+		path = filepath.Join(filepath.Dir(d.absolute), path)
+	}
+	inc, ok := d.include(n, inclusionKey{path, "text"}, decoded)
+	if !ok {
+		return "", false
+	}
+	value := strings.TrimSpace(inc.text)
+	d.secrets = append(d.secrets, value)
+	return value, true
+}
+
+func (d *draft) caFile(n *node) {
+	d.claim("caFile", n)
+	d.remote.CAFile = d.filePath(n)
+	d.include(n, inclusionKey{d.remote.CAFile, "certificates"}, func(pem []byte) inclusion {
+		if !x509.NewCertPool().AppendCertsFromPEM(pem) {
+			return inclusion{err: errors.New("the file holds no PEM certificate")}
+		}
+		return inclusion{}
+	})
+}

@@ -1,0 +1,122 @@
+package config
+
+import (
+	"strings"
+	"time"
+)
+
+// sharedKeys may also stand in the defaults, as may policyKeys.
+var sharedKeys = keys{
+	"lazy":       func(d *draft, n *node) { d.server.Lazy = d.flag(n) },
+	"sampling":   (*draft).sampling,
+	"logLevel":   (*draft).logLevel,
+	"roots":      (*draft).roots,
+	"env":        (*draft).env,
+	"envFrom":    (*draft).envFrom,
+	"inheritEnv": func(d *draft, n *node) { d.process.InheritEnv = d.flag(n) },
+	"denyEnv":    func(d *draft, n *node) { d.process.DenyEnv = append(d.process.DenyEnv, d.names(n)...) },
+	"confine":    func(d *draft, n *node) { d.claim("confine", n); d.object(n, confineKeys) },
+	"allowHttp":  (*draft).allowHTTP,
+	"caFile":     (*draft).caFile,
+}
+
+// ownKeys are the rest of mcpvisor's dialect.
+var ownKeys = keys{
+	"type":         later("type"),
+	"enabled":      func(d *draft, n *node) { d.toggle(n, false) },
+	"disabled":     func(d *draft, n *node) { d.toggle(n, true) },
+	"description":  ignore,
+	"command":      (*draft).command,
+	"args":         later("args"),
+	"cwd":          later("cwd"),
+	"envFile":      later("envFile"),
+	"url":          later("url"),
+	"headers":      (*draft).headers,
+	"headersFrom":  (*draft).headersFrom,
+	"tokenCommand": (*draft).tokenCommand,
+	"oauth":        (*draft).oauth,
+	"tools":        (*draft).tools,
+	"pins":         (*draft).pins,
+}
+
+// hostKeys are other hosts' words for the same things.
+var hostKeys = keys{
+	"transportType": later("transportType"),
+	"transport": func(d *draft, n *node) {
+		if n.kind != object { // which is read like the server itself
+			d.claim("transport", n)
+		}
+	},
+	"environment":  (*draft).env,
+	"env_from_env": (*draft).envFrom,
+	"env_vars":     (*draft).forwardEnv,
+
+	"serverUrl":            later("url"),
+	"httpUrl":              later("httpUrl"),
+	"http_headers":         (*draft).headers,
+	"env_http_headers":     (*draft).headersFrom,
+	"headers_from_env":     (*draft).headersFrom,
+	"bearer_token":         func(d *draft, n *node) { d.bearer(n, d.text(n)) },
+	"bearer_token_env_var": func(d *draft, n *node) { d.bearer(n, d.getenv(n)) },
+	"allow_insecure_http":  (*draft).allowHTTP,
+	"auth":                 (*draft).oauth,
+	"scopes":               (*draft).scopes,
+
+	"timeout":             later("timeout"),
+	"tool_timeout_sec":    timeoutIn(time.Second, "callTimeout"),
+	"startup_timeout_sec": timeoutIn(time.Second, "startTimeout"),
+	"startup_timeout_ms":  timeoutIn(time.Millisecond, "startTimeout"),
+
+	"includeTools":   (*draft).allowTools,
+	"enabled_tools":  (*draft).allowTools,
+	"excludeTools":   (*draft).denyTools,
+	"disabled_tools": (*draft).denyTools,
+
+	// To ignore these would be to run the server without its credentials or its sandbox.
+	"headersHelper": func(d *draft, n *node) {
+		d.fail(n, `is not supported: use "tokenCommand" for a program that prints a bearer token, or "headersFrom"`)
+	},
+	"authProviderType": func(d *draft, n *node) {
+		if fold(d.literal(n)) != "dynamicdiscovery" {
+			d.fail(n, `is not supported: use "tokenCommand" for a program that prints a bearer token`)
+		}
+	},
+	"sandboxEnabled": func(d *draft, n *node) {
+		if d.flag(n) {
+			d.fail(n, "is not supported: remove it to run the server without a sandbox")
+		}
+	},
+}
+
+// idleKeys concern a host's interface or its approvals, not the connection.
+var idleKeys = alike(ignore, strings.Fields(`
+	alwaysAllow alwaysLoad autoApprove default_tools_approval_mode dev displayName gallery
+	icon id name oauth_resource required settings source supports_parallel_tool_calls tags
+	targetAudience targetServiceAccount title trust version watchPaths`)...)
+
+var (
+	serverKeys  = newTable(policyKeys, sharedKeys, ownKeys, hostKeys, idleKeys)
+	defaultKeys = newTable(policyKeys, sharedKeys)
+)
+
+// later keeps a setting whose meaning depends on other keys. Forms leave blanks
+// for what does not apply, so an empty string is as good as absent.
+func later(setting string) func(*draft, *node) {
+	return func(d *draft, n *node) {
+		if n.kind != str || strings.TrimSpace(n.text) != "" {
+			d.claim(setting, n)
+		}
+	}
+}
+
+// toggle reads a key that switches the server off by having the value offIf. A server
+// that is off shows no fault, so one whose switch is in doubt must not count as off.
+func (d *draft) toggle(n *node, offIf bool) {
+	value, ok := d.parseFlag(n)
+	off := ok && value == offIf
+	if earlier := d.at["enabled"]; earlier != nil && off != d.off {
+		d.fail(n, "disagrees with %q on line %d: remove one", shownKey(earlier.key), earlier.line)
+		off = false
+	}
+	d.at["enabled"], d.off = n, off
+}

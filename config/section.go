@@ -1,0 +1,164 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// A section is a place where some hosts keep their servers.
+type section struct {
+	keys  []string
+	hosts []Dialect // the first is assumed if nothing tells which
+}
+
+var sections = []section{
+	{[]string{"mcpServers"}, []Dialect{MCPVisor, Claude, Cursor, Gemini, Cline, Roo, Windsurf, Codex}}, // and mcp_servers
+	{[]string{"context_servers"}, []Dialect{Zed}},
+	{[]string{"servers"}, []Dialect{VSCode}},
+	{[]string{"mcp", "servers"}, []Dialect{VSCode, OpenCode, Rho}},
+	{[]string{"mcp"}, []Dialect{OpenCode}},
+}
+
+// A find is a section that a file has.
+type find struct {
+	section
+	servers *node
+}
+
+// isServer reports whether a node has the look of one.
+func isServer(n *node) bool {
+	return slices.ContainsFunc(n.members(), func(m *node) bool {
+		switch fold(m.key) {
+		case "command":
+			return m.kind != object || m.get("path") != nil
+		case "url", "serverurl", "httpurl", "type", "transport":
+			return m.kind == str
+		}
+		return false
+	})
+}
+
+func (f find) hasServers() bool { return slices.ContainsFunc(f.servers.members(), isServer) }
+
+// findSections returns those of root's sections that can be taken for MCP's. A key
+// as common as "servers" counts only if it is empty, or holds a server, or is host's own.
+func findSections(root *node, host Dialect) []find {
+	var found []find
+	for i, s := range sections {
+		f := find{s, root.get(s.keys...)}
+		switch {
+		case f.servers == nil:
+		case i < 2, f.hasServers():
+			found = append(found, f)
+		case isServer(f.servers): // an opencode server that is named "servers"
+		case f.servers.get("servers") != nil: // the way to another section
+		case slices.Contains(s.hosts, host), f.servers.is(object) && len(f.servers.children) == 0:
+			found = append(found, f)
+		}
+	}
+	// A Claude plugin's file is its servers and nothing else.
+	bare := find{section{hosts: []Dialect{MCPVisor, Claude}}, root}
+	if len(found) == 0 && bare.hasServers() && !slices.ContainsFunc(root.children, func(n *node) bool { return n.kind != object && !isComment(n) }) {
+		found = append(found, bare)
+	}
+	return found
+}
+
+// locate returns the object that holds the servers, and settles the dialect.
+func (r *reader) locate(root *node, isTOML bool) (*node, *Problem) {
+	host := r.options.Dialect
+	if host == "" {
+		host = recognise(r.absolute).dialect
+	}
+	found := findSections(root, host)
+	if len(found) == 0 {
+		return nil, r.noSection(root)
+	}
+	filled := slices.DeleteFunc(slices.Clone(found), func(f find) bool { return !f.hasServers() })
+	if len(filled) > 0 {
+		found = filled
+	}
+	own := slices.IndexFunc(found, func(f find) bool { return slices.Contains(f.hosts, host) })
+	chosen := found[max(own, 0)]
+	for _, other := range filled {
+		switch {
+		case other.servers == chosen.servers:
+		case own < 0:
+			return nil, r.problem(other.servers, "there are also servers under %q, on line %d: keep one of the two, or name the file's dialect", chosen.servers.path(), chosen.servers.line)
+		default:
+			r.warn(other.servers, "these servers are ignored: the %s dialect reads those under %q", host, chosen.servers.path())
+		}
+	}
+	for n := chosen.servers; n.parent != nil; n = n.parent {
+		if problem := r.repeated(n); problem != nil {
+			return nil, problem
+		}
+	}
+	if !chosen.servers.is(object) && !chosen.servers.is(null) {
+		return nil, r.problem(chosen.servers, "must be an object with a member for each server, not %v", chosen.servers.kind)
+	}
+
+	if own >= 0 || r.options.Dialect != "" {
+		r.dialect, r.traits = host, dialects[host]
+		return chosen.servers, nil
+	}
+	r.dialect = chosen.hostByShape(root, isTOML)
+	r.traits = dialects[r.dialect]
+	if r.dialect == Gemini || r.dialect == Windsurf {
+		r.traits.timeoutUnit = 0 // one entry that was pasted in gives the same shape
+	}
+	return chosen.servers, nil
+}
+
+// repeated reports a later member that has the key of n, which is the first to have it.
+func (r *reader) repeated(n *node) *Problem {
+	key := fold(n.key)
+	for _, other := range n.parent.children {
+		if other != n && fold(other.key) == key {
+			return r.problem(other, givenTwice, n.line)
+		}
+	}
+	return nil
+}
+
+func (f find) hostByShape(root *node, isTOML bool) Dialect {
+	some := func(key string, test func(*node) bool) bool {
+		return slices.ContainsFunc(f.servers.members(), func(server *node) bool {
+			n := server.get(key)
+			return n != nil && test(n)
+		})
+	}
+	isString := func(n *node) bool { return n.kind == str }
+	switch place := strings.Join(f.keys, "."); {
+	case place == "mcp.servers" && isTOML:
+		return Rho
+	case place == "mcp.servers" && some("type", func(n *node) bool { return fold(n.text) == "local" || fold(n.text) == "remote" }):
+		return OpenCode
+	case place != "mcpServers":
+	case isTOML:
+		return Codex
+	case root.get("mcp", "allowed") != nil, root.get("mcp", "excluded") != nil, some("httpUrl", isString):
+		return Gemini
+	case some("serverUrl", isString) && !some("url", isString) && !some("command", isString):
+		return Windsurf
+	}
+	return f.hosts[0]
+}
+
+var sectionNames = []string{"mcpServers", "servers", "context_servers", "mcp_servers", "mcp"}
+
+func (r *reader) noSection(root *node) *Problem {
+	if isServer(root) && root.get("command") != nil {
+		return r.problem(root, `this is one server without a name: put it in {"mcpServers": {"NAME": ...}}`)
+	}
+	for _, n := range root.members() {
+		if !slices.ContainsFunc(n.members(), isServer) {
+			continue
+		}
+		if meant := closest(n.key, sectionNames); meant != "" {
+			return r.problem(n, "the file has no MCP section: did you mean %q?", meant)
+		}
+	}
+	return &Problem{Message: fmt.Sprintf("the file has no MCP section: servers belong under one of %s", strings.Join(sectionNames, ", "))}
+}
