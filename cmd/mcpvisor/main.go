@@ -91,6 +91,7 @@ A server given by a URL or a command is named "` + adHocName + `".`,
 		a.callCommand(),
 		a.loginCommand(),
 		a.logoutCommand(),
+		a.chaosCommand(),
 	)
 	return root
 }
