@@ -9,9 +9,10 @@
 //	go test -C tests/sim -seeds=10000        more seeds, and their totals
 //	go test -C tests/sim -seed=7 -count=20   one schedule, and its history
 //
-// Each world is a synctest bubble, in which every call and every fault has a
-// goroutine, and one lock guards the history. A seed fixes what is due at each
-// instant, but not the order of goroutines within it, so a replay may need -count.
+// Worlds run side by side. Each is a synctest bubble, in which every call and
+// every fault has a goroutine, and one lock guards the history. A seed fixes what
+// is due at each instant, but not the order of goroutines within it, so a replay
+// may need -count.
 package sim
 
 import (
@@ -20,8 +21,11 @@ import (
 	"maps"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 )
@@ -37,9 +41,10 @@ const (
 	maxFailures  = 3 // each prints a whole history
 )
 
-var total = totals{faults: map[string]int{}}
+var total = &totals{faults: map[string]int{}}
 
 func TestMain(m *testing.M) {
+	debug.SetGCPercent(800) // the heap is tiny, and each run discards an actor system
 	status := m.Run()
 	if total.seeds > 0 {
 		fmt.Print(total)
@@ -52,18 +57,20 @@ func TestPromisesHoldUnderSeededSchedules(t *testing.T) {
 	if *only != 0 {
 		first, count = *only, 1
 	}
-	failures := 0
-	for seed := first; seed < first+count && failures < maxFailures; seed++ {
-		h := simulate(t, seed)
-		violations := judge(h)
-		total.add(h, len(violations))
-		if len(violations) > 0 {
-			failures++
-			t.Errorf("seed %d; replay it with: go test ./tests/sim -seed=%d\n%s\n\n%v", seed, seed, strings.Join(violations, "\n"), h)
-		} else if *only != 0 {
-			fmt.Print(h)
-		}
+	var taken, failures atomic.Uint64
+	var workers sync.WaitGroup
+	for range min(uint64(runtime.GOMAXPROCS(0)), count) {
+		workers.Go(func() {
+			t.Run("worker", func(t *testing.T) {
+				for n := taken.Add(1); n <= count && failures.Load() < maxFailures; n = taken.Add(1) {
+					if !holds(t, first+n-1) {
+						failures.Add(1)
+					}
+				}
+			})
+		})
 	}
+	workers.Wait()
 	if count < defaultSeeds || t.Failed() {
 		return
 	}
@@ -72,6 +79,18 @@ func TestPromisesHoldUnderSeededSchedules(t *testing.T) {
 			t.Errorf("the fault %q fired in none of %d runs", f.name, count)
 		}
 	}
+}
+
+func holds(t *testing.T, seed uint64) bool {
+	h := simulate(t, seed)
+	violations := judge(h)
+	total.add(h, len(violations))
+	if len(violations) > 0 {
+		t.Errorf("seed %d; replay it with: go test ./tests/sim -seed=%d\n%s\n\n%v", seed, seed, strings.Join(violations, "\n"), h)
+	} else if *only != 0 {
+		fmt.Print(h)
+	}
+	return len(violations) == 0
 }
 
 func TestSeedMakesTheSamePlanEachTime(t *testing.T) {
@@ -137,11 +156,15 @@ func bubbleOf(stack string) string {
 }
 
 type totals struct {
+	mu sync.Mutex
+
 	seeds, calls, succeeded, questions, starts, violations int
 	faults                                                 map[string]int // only those that fired
 }
 
 func (t *totals) add(h *history, violations int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	t.seeds++
 	t.violations += violations
 	t.calls += len(h.calls)
@@ -164,7 +187,7 @@ func (t *totals) add(h *history, violations int) {
 	}
 }
 
-func (t totals) String() string {
+func (t *totals) String() string {
 	var b strings.Builder
 	sum := 0
 	for _, name := range slices.Sorted(maps.Keys(t.faults)) {
