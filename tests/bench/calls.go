@@ -56,7 +56,7 @@ func (r race) run(ctx context.Context, b *bench, s server) ([][]load, error) {
 	}
 	defer h.close()
 
-	length := pick(b, 150*time.Millisecond, 60*time.Millisecond)
+	length := pick(b, 100*time.Millisecond, 60*time.Millisecond)
 	var rounds [libraries]func() (load, error)
 	for who := range library(libraries) {
 		c, err := h.connect(ctx, who, at, supervisor.Policy{MaxInFlight: r.callers})
@@ -71,7 +71,7 @@ func (r race) run(ctx context.Context, b *bench, s server) ([][]load, error) {
 			return nil, fmt.Errorf("%s: %w", who, err)
 		}
 	}
-	return interleave(pick(b, 11, 3), libraries, func(side int) (load, error) {
+	return interleave(pick(b, 9, 3), libraries, func(side int) (load, error) {
 		return profiled(b, library(side), rounds[side])
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"runtime/metrics"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -100,11 +101,8 @@ func (c crowd) run() error {
 		return reading{l, (bytes - baseBytes) / float64(c.Sessions), (threads - baseThreads) / float64(c.Sessions)}, err
 	}
 	var next atomic.Int64 // outlasts a round, which may be too short to reach every session
-	round := func() (load, error) {
-		return drive(ctx, crowdCallers, pick(c.Bench, 300*time.Millisecond, 100*time.Millisecond), func(ctx context.Context, n int) error {
-			return echo(ctx, sessions[next.Add(1)%int64(c.Sessions)], n)
-		})
-	}
+	call := func(ctx context.Context, n int) error { return echo(ctx, sessions[next.Add(1)%int64(c.Sessions)], n) }
+	round := func() (load, error) { return driveUntilCollected(ctx, call) }
 	for steps := bufio.NewScanner(os.Stdin); steps.Scan(); {
 		var r reading
 		switch step(steps.Text()) {
@@ -121,6 +119,25 @@ func (c crowd) run() error {
 		fmt.Printf("%s\n", encode(r))
 	}
 	return nil
+}
+
+// driveUntilCollected ends a round only after a garbage collection. A large heap
+// is seldom collected, and a round of fixed length would leave that cost out.
+func driveUntilCollected(ctx context.Context, call func(context.Context, int) error) (load, error) {
+	collections := func() uint64 {
+		sample := []metrics.Sample{{Name: "/gc/cycles/automatic:gc-cycles"}}
+		metrics.Read(sample)
+		return sample[0].Value.Uint64()
+	}
+	var total load
+	for before := collections(); total.Calls == 0 || collections() == before; {
+		l, err := drive(ctx, crowdCallers, 200*time.Millisecond, call)
+		if err != nil {
+			return total, err
+		}
+		total = load{total.Calls + l.Calls, total.Wall + l.Wall, total.CPU + l.CPU}
+	}
+	return total, nil
 }
 
 // footprint returns the live heap plus the stacks, and the threads of this process.

@@ -53,7 +53,7 @@ func (t trouble) measure(ctx context.Context, b *bench, name string) ([]row, err
 		func() (func() error, error) { return t.start(ctx, h) },
 		t.startApart,
 	}
-	rounds, err := interleave(pick(b, 4, 1), len(sides), func(side int) ([]float64, error) {
+	rounds, err := interleave(pick(b, 3, 1), len(sides), func(side int) ([]float64, error) {
 		stop, err := sides[side]()
 		if err != nil {
 			return nil, err

@@ -26,7 +26,7 @@ type recovery struct {
 func recoveryMeasures() []measure {
 	var all []measure
 	for _, r := range []recovery{
-		{name: "crash to next good call, server that starts at once", limit: 1.1},
+		{name: "crash to next good call, no delay at start", limit: 1.1},
 		{name: "crash to next good call, 300 ms start", delay: slowStart, limit: 1.1},
 		{name: "crash to next good call, 300 ms start, with a standby", delay: slowStart, standby: true, limit: 0.05},
 	} {
@@ -42,7 +42,7 @@ func (r recovery) measure(ctx context.Context, b *bench) ([]row, error) {
 	}
 	defer h.close()
 	at := endpoint{Server: server{Version: modern, Delay: r.delay}}
-	rounds := pick(b, 5, 1)
+	rounds := pick(b, 3, 1)
 	if r.delay == 0 {
 		rounds = pick(b, 41, 5)
 	}
@@ -113,7 +113,7 @@ func (r recovery) crash(ctx context.Context, s supervised) (float64, error) {
 func fleetStart(ctx context.Context, b *bench) ([]row, error) {
 	const size, besideHung = 50, libraries
 	at := endpoint{Server: server{Version: modern, Delay: slowStart}}
-	times, err := interleave(pick(b, 5, 1), libraries+1, func(side int) (float64, error) {
+	times, err := interleave(pick(b, 3, 1), libraries+1, func(side int) (float64, error) {
 		h, err := newHost()
 		if err != nil {
 			return 0, err

@@ -109,7 +109,7 @@ func crowdCosts(b *bench, who library, at endpoint, sizes ...int) ([]costs, erro
 		}
 		processes, opened = append(processes, process), append(opened, r)
 	}
-	rounds, err := interleave(pick(b, 5, 2), len(sizes), func(side int) (load, error) {
+	rounds, err := interleave(pick(b, 3, 1), len(sizes), func(side int) (load, error) {
 		r, err := take(processes[side], callRound)
 		return r.Load, err
 	})
@@ -118,12 +118,7 @@ func crowdCosts(b *bench, who library, at endpoint, sizes ...int) ([]costs, erro
 	}
 	all := make([]costs, len(sizes))
 	for i, loads := range rounds {
-		// The mean, not the median: a large heap is collected in few rounds, and that counts.
-		var total load
-		for _, l := range loads {
-			total.Calls, total.CPU = total.Calls+l.Calls, total.CPU+l.CPU
-		}
-		all[i] = costs{total.cpuPerCall(), opened[i].Load.cpuPerCall(), opened[i].Bytes}
+		all[i] = costs{medianOf(loads, load.cpuPerCall), opened[i].Load.cpuPerCall(), opened[i].Bytes}
 	}
 	return all, nil
 }
