@@ -59,8 +59,11 @@ func run(ctx context.Context, args []string, terminal bool, stdout, stderr io.Wr
 		fmt.Fprint(stdout, usage)
 		return exitKept
 	case err != nil:
-		fmt.Fprintf(stderr, "demo: %v\n\n%s", err, usage)
+		fmt.Fprintf(stderr, "demo: %s\n\n%s", text.Line(err.Error()), usage)
 		return exitCannotRun
+	}
+	for _, warning := range opts.warnings {
+		fmt.Fprintln(stderr, "demo: warning:", text.Line(warning.Error()))
 	}
 	r, err := perform(ctx, opts, stdout)
 	if r != nil {

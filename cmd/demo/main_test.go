@@ -106,6 +106,23 @@ func TestOwnServerIsOnlyListedAndPinged(t *testing.T) {
 	}
 }
 
+func TestConfigsServersAreOnlyListedAndPinged(t *testing.T) {
+	process, args := ownServer(t, chaos.Script{Era: chaos.Legacy})
+	// One of the demo's own servers has this name too.
+	entry := map[string]any{"command": args[1], "args": args[2:], "lazy": true}
+	file, err := json.Marshal(map[string]any{"mcpServers": map[string]any{"files": entry}})
+	path := filepath.Join(t.TempDir(), "mcpvisor.json")
+	if err := errors.Join(err, os.WriteFile(path, file, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	cleanReport(t.Context(), t, "--duration", "300ms", "--config", path)
+	for method, want := range map[string]bool{"tools/list": true, "ping": true, "tools/call": false} {
+		if n := process.Ledger().Count(chaos.Entry{Kind: chaos.Request, Method: method}); n > 0 != want {
+			t.Errorf("%d requests for %s", n, method)
+		}
+	}
+}
+
 func TestCommandThatCannotStartSaysWhy(t *testing.T) {
 	_, crashing := ownServer(t, chaos.Script{FailStarts: chaos.UntilHealed})
 	for want, args := range map[string][]string{
@@ -124,6 +141,7 @@ func TestBadArgumentsAreExplained(t *testing.T) {
 		"--duration 10":  "with a unit",
 		"--duration 0s":  "positive",
 		"--duration -1s": "positive",
+		"--config none":  "none",
 		"--seed x":       "whole number",
 		"--seed":         "needs an argument",
 		"--fast":         "-fast",

@@ -10,11 +10,12 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/mcpvisor/mcpvisor/config"
 	"github.com/mcpvisor/mcpvisor/supervisor"
 	"github.com/mcpvisor/mcpvisor/transport"
 )
 
-const usage = `Usage: demo [--seed N] [--duration D] [--json] [-- COMMAND ARGS...]
+const usage = `Usage: demo [--seed N] [--duration D] [--json] [--config FILE] [-- COMMAND ARGS...]
 
 Supervises misbehaving MCP servers under load, then checks mcpvisor's promises
 against what the servers really ran. On a terminal it shows the live tree.
@@ -23,6 +24,8 @@ against what the servers really ran. On a terminal it shows the live tree.
   --duration D   how long to run, such as 30s (default: until q on a terminal,
                  otherwise 10s)
   --json         print only the report, as JSON
+  --config FILE  add the enabled servers of your own config file. They are only
+                 listed and pinged.
   -- COMMAND     add your own stdio server, with your environment. It is only
                  listed and pinged, and only you kill or freeze it.
 
@@ -44,6 +47,7 @@ type options struct {
 	duration time.Duration // zero means until the person quits
 	display  display
 	foreign  []supervisor.Server // the user's own servers
+	warnings []*config.Problem   // about their config file
 }
 
 func parseOptions(args []string, terminal bool) (options, error) {
@@ -75,6 +79,7 @@ func parseOptions(args []string, terminal bool) (options, error) {
 		}
 		return nil
 	})
+	flags.Func("config", "", opts.addConfig)
 	if err := flags.Parse(args); err != nil {
 		return opts, err
 	}
@@ -92,6 +97,32 @@ func parseOptions(args []string, terminal bool) (options, error) {
 		opts.duration = defaultDuration
 	}
 	return opts, nil
+}
+
+func (o *options) addConfig(path string) error {
+	file, err := config.Load(path, config.Options{})
+	if err != nil {
+		return err
+	}
+	for _, server := range file.Servers() {
+		for o.taken(server.Name) {
+			server.Name = "your-" + server.Name
+		}
+		server.Lazy = false
+		o.foreign = append(o.foreign, server)
+	}
+	o.warnings = append(o.warnings, file.Warnings...)
+	for _, entry := range file.Entries {
+		if entry.Problem != nil {
+			o.warnings = append(o.warnings, entry.Problem)
+		}
+	}
+	return nil
+}
+
+func (o *options) taken(name string) bool {
+	return slices.ContainsFunc(roles, func(r role) bool { return r.name == name }) ||
+		slices.ContainsFunc(o.foreign, func(s supervisor.Server) bool { return s.Name == name })
 }
 
 // random returns one of the seed's independent streams.

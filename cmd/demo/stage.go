@@ -119,7 +119,7 @@ func (st *stage) awaitServers(ctx context.Context) error {
 		var status messages.Status
 		if !poll(ctx, func() bool {
 			status = s.session.Status()
-			return status.State == messages.Ready || status.Failures > tolerated
+			return status.State == messages.Ready || status.State == messages.NeedsLogin || status.Failures > tolerated
 		}) {
 			return ctx.Err()
 		}
