@@ -64,14 +64,15 @@ func (all form) pages() []*huh.Group {
 
 // review shows content as the server would get it, escaped.
 func (all form) review(content map[string]any) string {
-	review := "Your answers:\n"
+	var review strings.Builder
+	review.WriteString("Your answers:\n")
 	for _, f := range all {
 		if value, ok := content[f.name]; ok {
 			encoded, _ := json.Marshal(value) // It came from JSON, or is JSON.
-			review += "  " + text.Line(f.name+": "+string(encoded)) + "\n"
+			fmt.Fprintf(&review, "  %s: %s\n", text.Line(f.name), text.Line(string(encoded)))
 		}
 	}
-	return review
+	return review.String()
 }
 
 func (all form) content() (map[string]any, error) {

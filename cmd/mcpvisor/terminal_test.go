@@ -38,7 +38,7 @@ func (r *rig) terminal(ts *testscript.TestScript, args []string) {
 	}()
 	ts.Defer(func() {
 		_ = s.cmd.Process.Kill()
-		for range s.output { //nolint:revive // Draining ends the reader.
+		for range s.output {
 		}
 		_ = s.tty.Close()
 	})
@@ -78,7 +78,7 @@ func (r *rig) press(ts *testscript.TestScript, args []string) {
 
 // hangup N waits for that exit status, and gives all that was shown as stdout.
 func (r *rig) hangup(ts *testscript.TestScript, args []string) {
-	for r.screen.more(ts) { //nolint:revive // The condition does the work.
+	for r.screen.more(ts) {
 	}
 	_, err := ts.Stdout().Write([]byte(r.screen.all))
 	ts.Check(err)
