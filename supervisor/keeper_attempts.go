@@ -45,7 +45,7 @@ func (k *keeper) sendIfFit(c *call) {
 
 func (k *keeper) send(c *call) {
 	c.stopWaiting()
-	c.attempt, c.needs = &protocol.Call{Params: c.params}, nil
+	c.attempt, c.needs = &protocol.Call{Params: c.params, Detached: c.reply != nil}, nil
 	c.session, c.generation, c.repeatable, c.quietSince = k.session, k.generation, k.isRepeatable(c), time.Now()
 	k.attempts[c.attempt] = c
 	if c.announced < c.replays {

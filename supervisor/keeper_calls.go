@@ -34,10 +34,12 @@ func (k *keeper) admit(c *call) {
 	if c.settled {
 		return
 	}
-	if c.ctx.Done() != nil {
+	if c.reply == nil && c.ctx.Done() != nil { // a Go caller watches its own
 		c.unwatch = context.AfterFunc(c.ctx, c.wake)
 	}
-	k.setAlarm(c)
+	if k.dispatch(); c.alarm == nil { // sending it sets a nearer one
+		k.setAlarm(c)
+	}
 }
 
 func (c *call) wake() { c.keeper.post(&callDue{call: c}) }

@@ -47,10 +47,11 @@ type (
 	// asked carries a legacy server's inline question.
 	asked struct {
 		mail.Quiet
-		ctx    context.Context
-		params mcp.InputRequest
-		causes []*protocol.Call
-		reply  chan<- *answer
+		ctx        context.Context
+		generation uint64
+		params     mcp.InputRequest
+		causes     []*protocol.Call
+		reply      chan<- *answer
 	}
 	answer struct {
 		mail.Quiet
@@ -63,7 +64,7 @@ type (
 var errWithdrawn = errors.New("the question was withdrawn")
 
 // relayQuestion returns what runs on the goroutine that the SDK gives a server's request.
-func (k *keeper) relayQuestion(s *setup) func(context.Context, mcp.InputRequest, []*protocol.Call) (mcp.Result, error) {
+func (k *keeper) relayQuestion(s *setup, generation uint64) func(context.Context, mcp.InputRequest, []*protocol.Call) (mcp.Result, error) {
 	return func(ctx context.Context, params mcp.InputRequest, causes []*protocol.Call) (mcp.Result, error) {
 		if err := s.checkQuestion(params); err != nil {
 			return nil, &jsonrpc.Error{Code: jsonrpc.CodeInvalidParams, Message: err.Error()}
@@ -72,7 +73,7 @@ func (k *keeper) relayQuestion(s *setup) func(context.Context, mcp.InputRequest,
 			return &mcp.ListRootsResult{Roots: s.roots}, nil
 		}
 		reply := make(chan *answer, 1)
-		k.post(&asked{ctx: ctx, params: params, causes: causes, reply: reply})
+		k.post(&asked{ctx: ctx, generation: generation, params: params, causes: causes, reply: reply})
 		select {
 		case a := <-reply:
 			return a.result, a.err
@@ -86,6 +87,10 @@ func (k *keeper) relayQuestion(s *setup) func(context.Context, mcp.InputRequest,
 // It goes to a requester only if all of them were that requester's.
 func (k *keeper) askInline(m *asked) {
 	q := &question{params: m.params, inline: m.reply, certain: len(m.causes) == 1}
+	if s := k.sessions[m.generation]; s == nil || s.endedBy != nil {
+		m.reply <- unanswered(q) // its calls have been cut off, so whose it is cannot be told
+		return
+	}
 	for _, cause := range m.causes {
 		c := cause.Owner.(*call)
 		if c.asker() != m.causes[0].Owner.(*call).asker() {

@@ -137,7 +137,7 @@ func (k *keeper) spawnSession(s *setup, spare bool) *session {
 	origin := messages.Origin{Server: k.name, Generation: k.spawned}
 	spec := mail.Spec{
 		Generation: k.spawned, Config: s.config, Standby: spare, Standing: k.standing.snapshot(), Workers: &k.workers,
-		Hooks:        protocol.Hooks{Ask: k.relayQuestion(s), Event: func(event messages.Event) { k.relay(now(origin), event) }},
+		Hooks:        protocol.Hooks{Ask: k.relayQuestion(s, k.spawned), Event: func(event messages.Event) { k.relay(now(origin), event) }},
 		StartTimeout: s.policy.StartTimeout, ProbeTimeout: s.policy.ProbeTimeout, RefreshTimeout: s.policy.RefreshTimeout,
 		KeepAlive: s.policy.KeepAlive, IsFailure: s.policy.IsFailure,
 		Gone: make(chan struct{}),
@@ -146,7 +146,7 @@ func (k *keeper) spawnSession(s *setup, spare bool) *session {
 		spec.Era = k.era
 	}
 	props := actor.PropsFromProducer(func() actor.Actor { return actors.NewSession(spec) },
-		actor.WithMailbox(mailbox.Producer(nil)), actor.WithReceiverMiddleware(withStack))
+		actor.WithMailbox(mailbox.Producer(nil, nil)))
 	child := &session{generation: k.spawned, pid: k.actor.SpawnPrefix(props, "session"), gone: spec.Gone}
 	k.sessions[child.generation] = child
 	return child

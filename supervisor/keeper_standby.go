@@ -29,6 +29,9 @@ func (s *setup) hasStandby() bool { return s.policy.Standby && s.remote() == nil
 
 // tendStandby starts a spare when one is due, and stops the retired sessions that are done.
 func (k *keeper) tendStandby() {
+	if !k.policy.Standby && len(k.sessions) < 2 && k.adopted == nil && k.session != nil {
+		return
+	}
 	retired := false
 	for _, s := range k.sessions {
 		if s.patience != nil {

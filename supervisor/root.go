@@ -5,9 +5,9 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 
-	"github.com/mcpvisor/mcpvisor/internal/guard"
 	"github.com/mcpvisor/mcpvisor/internal/mail"
 	"github.com/mcpvisor/mcpvisor/internal/mailbox"
+	"github.com/mcpvisor/mcpvisor/messages"
 )
 
 // The root spawns and supervises keepers, and stops after the last of them.
@@ -57,8 +57,7 @@ func (r *root) add(ctx actor.Context, k *keeper) error {
 	}
 	// Every incarnation is the same keeper, so that its record of open calls outlives a panic.
 	k.handle.pid = ctx.SpawnPrefix(actor.PropsFromProducer(func() actor.Actor { return k },
-		actor.WithMailbox(mailbox.Producer(k.lateMail)),
-		actor.WithReceiverMiddleware(withStack),
+		actor.WithMailbox(mailbox.Producer(k.lateMail, func(crash *messages.PanicError) { k.crash = crash })),
 	), "keeper")
 	r.keepers[k.handle.pid.Id] = k.handle
 	r.sessions.Store(k.name, k.handle)
@@ -82,21 +81,4 @@ func (r *root) stopIfEmpty(ctx actor.Context) {
 // restarted at the same address. Its backoff paces the sessions that follow.
 func (r *root) HandleFailure(_ *actor.ActorSystem, s actor.Supervisor, keeper *actor.PID, _ *actor.RestartStatistics, _, _ any) {
 	s.RestartChildren(keeper)
-}
-
-// withStack gives a panic its stack, which protoactor would drop, and shows it
-// to an actor that wants to know of its own.
-func withStack(next actor.ReceiverFunc) actor.ReceiverFunc {
-	return func(ctx actor.ReceiverContext, envelope *actor.MessageEnvelope) {
-		defer func() {
-			if value := recover(); value != nil {
-				err := guard.Recovered(value)
-				if k, ok := ctx.Actor().(*keeper); ok {
-					k.crash = err
-				}
-				panic(err)
-			}
-		}()
-		next(ctx, envelope)
-	}
 }

@@ -179,10 +179,18 @@ func each[R mcp.Result, T any](ctx context.Context, s *Session, params mcp.Param
 	}
 }
 
-// do hands a call to the keeper, which watches its context, and waits for the outcome.
+// do hands a call to the keeper, and waits for the outcome. That comes from the
+// keeper even if the context ends first, since only the keeper knows the verdict.
 func (s *Session) do(c *call) outcome {
 	c.reply = make(chan outcome, 1)
 	s.root.Send(s.pid, c)
+	select {
+	case o := <-c.reply:
+		return o
+	case <-c.ctx.Done():
+		s.root.Send(s.pid, &callDue{call: c})
+	case <-s.done:
+	}
 	if o, ok := await(c.reply, s.done, outcome{}); ok {
 		return o
 	}

@@ -105,7 +105,7 @@ func (h HTTP) dialer(settings *wire.Settings) (*httpDialer, error) {
 		client = &http.Client{Transport: d.pool}
 	}
 	d.remote = &httplink.Remote{
-		Settings: settings, URL: u, Client: httplink.Confine(client), Headers: readHeaders,
+		Settings: settings, URL: u, Client: httplink.Confine(client), Traced: d.pool != nil, Headers: readHeaders,
 		NoSSE: h.Mode == Streamable, NoStreamable: h.Mode == SSE,
 	}
 	if h.Auth != nil && headers["Authorization"] == nil {

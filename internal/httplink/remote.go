@@ -25,6 +25,8 @@ type Remote struct {
 	*wire.Settings
 	URL    *url.URL
 	Client *http.Client
+	// Traced says that Client is on net/http's own transport, which is known to call httptrace's hooks.
+	Traced bool
 	// Headers returns the configured headers, read afresh.
 	Headers func() (http.Header, error)
 	// Tokens is nil if there are none to send.

@@ -9,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"slices"
 	"sync"
@@ -149,16 +150,14 @@ func (l *Link) roundTrip(ctx context.Context, method string, to *url.URL, p *pos
 		unlink()
 		cancel()
 	}
-	request, err := http.NewRequestWithContext(life, method, to.String(), nil)
-	if err == nil {
-		request.Header, request.Host = s.header(r.token, p, extra), s.headers.Get("Host")
-		if p != nil {
-			r.gate.receipt = p.receipt
-			p.attach(request, r.gate)
-		}
-		r.Response, err = l.Client.Do(request) //nolint:bodyclose // by r.close
+	request := http.Request{Method: method, URL: to, Header: s.header(r.token, p, extra), Host: s.headers.Get("Host")}
+	if p != nil {
+		r.gate.receipt = p.receipt
+		life = p.attach(life, &request, r.gate, l.Traced)
 	}
-	if err != nil {
+	sent := request.WithContext(life)
+	var err error
+	if r.Response, err = l.Client.Do(sent); err != nil { //nolint:bodyclose // by r.close
 		end()
 		if wrapper, ok := errors.AsType[*url.Error](err); ok {
 			err = wrapper.Err // the wrapper shows the whole URL
@@ -168,7 +167,7 @@ func (l *Link) roundTrip(ctx context.Context, method string, to *url.URL, p *pos
 		}
 		return nil, fmt.Errorf("cannot reach %s: %w", Origin(l.URL), l.Secrets.MaskError(err))
 	}
-	r.Request = request // which a host's RoundTripper may have left out
+	r.Request = sent // which a host's RoundTripper may have left out
 	r.close = sync.OnceFunc(func() {
 		end()
 		_ = r.Body.Close()
@@ -176,10 +175,22 @@ func (l *Link) roundTrip(ctx context.Context, method string, to *url.URL, p *pos
 	return r, nil
 }
 
-func (p *post) attach(request *http.Request, g *gate) {
+func (p *post) attach(ctx context.Context, request *http.Request, g *gate, traced bool) context.Context {
 	request.GetBody = func() (io.ReadCloser, error) { return gatedBody{g, bytes.NewReader(p.body)}, nil }
-	request.Body, _ = request.GetBody()
 	request.ContentLength = int64(len(p.body))
+	if !traced {
+		request.Body, _ = request.GetBody()
+		return ctx
+	}
+	// net/http sends headers and body in one packet only for a body of a type that it
+	// knows. Its trace passes the gate for that body, just before it is read.
+	body := bytes.NewReader(p.body)
+	request.Body = io.NopCloser(body)
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: sync.OnceFunc(func() {
+		if !g.open(body) {
+			body.Reset(nil)
+		}
+	})})
 }
 
 func (s state) header(token string, p *post, extra http.Header) http.Header {

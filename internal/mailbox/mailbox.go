@@ -13,20 +13,25 @@ import (
 	"sync"
 
 	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/mcpvisor/mcpvisor/internal/guard"
+	"github.com/mcpvisor/mcpvisor/messages"
 )
 
 // turn is how many messages one goroutine handles in a row.
 const turn = 16
 
-// Producer returns the mailbox for actor.WithMailbox. handled, which may be nil,
-// sees each user message after the actor has had it, or would have had if it had not stopped.
-func Producer(handled func(envelope any)) actor.MailboxProducer {
-	return func() actor.Mailbox { return &mailbox{handled: handled} }
+// Producer returns the mailbox for actor.WithMailbox. Either function may be nil.
+// handled sees each user message after the actor has had it, or would have had if
+// it had not stopped. crashed sees a panic before the actor's parent does.
+func Producer(handled func(envelope any), crashed func(*messages.PanicError)) actor.MailboxProducer {
+	return func() actor.Mailbox { return &mailbox{handled: handled, crashed: crashed} }
 }
 
 type mailbox struct {
 	invoker actor.MessageInvoker
 	handled func(any)
+	crashed func(*messages.PanicError)
 
 	mu           sync.Mutex
 	system, user queue
@@ -34,10 +39,12 @@ type mailbox struct {
 	suspended    bool
 }
 
-func (m *mailbox) RegisterHandlers(invoker actor.MessageInvoker, _ actor.Dispatcher) { m.invoker = invoker }
-func (m *mailbox) Start()                                                            {}
-func (m *mailbox) PostUserMessage(msg any)                                           { m.post(&m.user, msg) }
-func (m *mailbox) PostSystemMessage(msg any)                                         { m.post(&m.system, msg) }
+func (m *mailbox) RegisterHandlers(invoker actor.MessageInvoker, _ actor.Dispatcher) {
+	m.invoker = invoker
+}
+func (m *mailbox) Start()                    {}
+func (m *mailbox) PostUserMessage(msg any)   { m.post(&m.user, msg) }
+func (m *mailbox) PostSystemMessage(msg any) { m.post(&m.system, msg) }
 
 func (m *mailbox) UserMessageCount() int {
 	m.mu.Lock()
@@ -95,7 +102,11 @@ func (m *mailbox) next() (msg any, isSystem, ok bool) {
 func (m *mailbox) invoke(msg any, isSystem bool) {
 	defer func() {
 		if reason := recover(); reason != nil {
-			m.invoker.EscalateFailure(reason, msg)
+			crash := guard.Recovered(reason) // with its stack, which protoactor would drop
+			if m.crashed != nil {
+				m.crashed(crash)
+			}
+			m.invoker.EscalateFailure(crash, msg)
 		}
 	}()
 	if isSystem {

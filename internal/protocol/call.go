@@ -1,7 +1,6 @@
 package protocol
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mcpvisor/mcpvisor/internal/guard"
 	"github.com/mcpvisor/mcpvisor/internal/wire"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
@@ -20,13 +18,16 @@ import (
 // A Call is one attempt at one round of a host's call, or a request of the session's own.
 type Call struct {
 	Params mcp.Params
+	// Detached says that Params have been through [Detach].
+	Detached bool
 	// Owner is nil for a request that can cause neither questions nor progress.
 	Owner   Owner
 	Receipt wire.Receipt
 
 	token      int64
-	theirToken any // the progress token that the host chose, if it chose one
-	page       pageNotes
+	theirToken any    // the progress token that the host chose, if it chose one
+	encoded    []byte // the params, if the SDK need not encode them
+	page       *pageNotes
 	// replied and acknowledged, if set, run on the goroutine that reads the link.
 	replied      func(result []byte)
 	acknowledged func(mcp.NotificationSubscriptions)
@@ -163,14 +164,6 @@ func Detach(params mcp.Params) (mcp.Params, error) {
 		}
 	}
 	return params, nil
-}
-
-func marshal(v any) ([]byte, error) {
-	var b bytes.Buffer
-	encoder := json.NewEncoder(&b)
-	encoder.SetEscapeHTML(false)
-	err := guard.Do(func() error { return encoder.Encode(v) })
-	return bytes.TrimSpace(b.Bytes()), err
 }
 
 // Answers reports whether result is of the type that a call with params returns.

@@ -58,11 +58,12 @@ type Conn struct {
 	hooks  Hooks
 
 	// These are set by Open, and constant after it.
-	tap     *tap
-	session *mcp.ClientSession
-	send    mcp.MethodHandler
-	meta    mcp.Meta // what a modern request must say about the client
-	era     Era
+	tap         *tap
+	session     *mcp.ClientSession
+	send        mcp.MethodHandler
+	meta        mcp.Meta // what a modern request must say about the client
+	metaMembers []byte   // the same, encoded
+	era         Era
 
 	subscribed subscriptions
 	logLevel   atomic.Pointer[mcp.LoggingLevel]
@@ -175,27 +176,13 @@ func (c *Conn) callMirrored(ctx context.Context, call *Call, tool *mcp.CallToolP
 func (c *Conn) mirrors() bool { return c.tap.remote != nil && c.Modern() }
 
 func (c *Conn) do(ctx context.Context, call *Call) (mcp.Result, error) {
-	params := Clone(call.Params)
-	meta := maps.Clone(params.GetMeta())
-	if meta == nil {
-		meta = make(map[string]any, len(c.meta)+1)
-	}
-	if c.Modern() {
-		maps.Copy(meta, c.meta)
-		if level := c.logLevel.Load(); level != nil && meta[mcp.MetaKeyLogLevel] == nil {
-			meta[mcp.MetaKeyLogLevel] = *level
-		}
-	}
-	if call.Owner != nil {
+	if call.Owner != nil && call.token == 0 {
 		// Progress keeps a call alive, so it is asked for even if nobody listens.
-		if call.token == 0 {
-			call.theirToken, call.token = meta[progressToken], c.tap.tokens.Add(1)
-		}
-		meta[progressToken] = call.token
+		call.theirToken, call.token = call.Params.GetMeta()[progressToken], c.tap.tokens.Add(1)
 	}
-	params.SetMeta(meta)
-	if p, ok := params.(*mcp.CallToolParams); ok && p.Arguments == nil {
-		p.Arguments = struct{}{}
+	params := call.Params
+	if call.encoded = c.encodePlainCall(call); call.encoded == nil {
+		params = c.withMeta(call)
 	}
 	method, _ := Method(params)
 	// The ClientSession's own methods would serve and fill caches that go stale
@@ -231,4 +218,22 @@ func (c *Conn) Nudge(ctx context.Context) {
 		}
 	}
 	_, _ = c.Do(ctx, &Call{Params: listParams(list, "")})
+}
+
+// withMeta returns a call's params with all that the client adds to them.
+func (c *Conn) withMeta(call *Call) mcp.Params {
+	params, meta := Clone(call.Params), map[string]any{}
+	if level := c.logLevel.Load(); level != nil {
+		meta[mcp.MetaKeyLogLevel] = *level
+	}
+	maps.Copy(meta, params.GetMeta())
+	maps.Copy(meta, c.meta)
+	if call.token != 0 {
+		meta[progressToken] = call.token
+	}
+	params.SetMeta(meta)
+	if p, ok := params.(*mcp.CallToolParams); ok && p.Arguments == nil {
+		p.Arguments = struct{}{}
+	}
+	return params
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/segmentio/encoding/json"
@@ -44,7 +45,7 @@ func (t *tap) decode(method string, raw []byte, empty mcp.Result, call *Call) (r
 	if len(raw) == 0 || raw[0] != '{' {
 		err = errors.New("it is not an object")
 	} else {
-		result, err = decodeResult(method, raw, empty, &call.page, config.MaxItems)
+		result, err = decodeResult(method, raw, empty, call.page, config.MaxItems)
 	}
 	if err != nil && !errors.Is(err, messages.ErrLimit) && !errors.Is(err, messages.ErrProtocol) {
 		err = fmt.Errorf("%w: the result cannot be decoded: %s", messages.ErrProtocol, config.Secrets.Mask(reason(err)))
@@ -68,6 +69,9 @@ func reason(err error) string {
 }
 
 func decodeResult(method string, raw []byte, empty mcp.Result, notes *pageNotes, maxItems int) (mcp.Result, error) {
+	if notes == nil && strings.HasSuffix(method, "/list") {
+		notes = &pageNotes{room: maxItems} // a probe or the host's middleware asked
+	}
 	var result mcp.Result
 	switch method {
 	case methodCallTool:
@@ -127,28 +131,50 @@ func (h *resultHead) check() error {
 	return nil
 }
 
+type toolResult[Block any] struct {
+	resultHead
+	Content           []Block         `json:"content"`
+	StructuredContent json.RawMessage `json:"structuredContent"`
+	IsError           bool            `json:"isError"`
+}
+
+type textBlock struct {
+	Type        string           `json:"type"`
+	Text        string           `json:"text"`
+	Meta        mcp.Meta         `json:"_meta"`
+	Annotations *mcp.Annotations `json:"annotations"`
+}
+
+func (b textBlock) content() mcp.Content {
+	return &mcp.TextContent{Text: b.Text, Meta: b.Meta, Annotations: b.Annotations}
+}
+
 func decodeToolResult(raw []byte, maxBlocks int) (mcp.Result, error) {
 	if err := checkCount(raw, "content", maxBlocks); err != nil {
 		return nil, err
 	}
-	var body struct {
-		resultHead
-		Content           []json.RawMessage `json:"content"`
-		StructuredContent json.RawMessage   `json:"structuredContent"`
-		IsError           bool              `json:"isError"`
-	}
-	if err := unmarshal(raw, &body); err != nil {
-		return nil, err
+	// Most results are all text, and take this one pass. Others are read again, block by block.
+	body := toolResult[textBlock]{Content: make([]textBlock, 0, 1)}
+	var mixed toolResult[json.RawMessage]
+	if unmarshal(raw, &body) != nil || slices.ContainsFunc(body.Content, func(b textBlock) bool { return b.Type != "text" }) {
+		var again toolResult[json.RawMessage]
+		if err := unmarshal(raw, &again); err != nil {
+			return nil, err
+		}
+		mixed, body = again, toolResult[textBlock]{again.resultHead, nil, again.StructuredContent, again.IsError}
 	}
 	if err := body.check(); err != nil {
 		return nil, err
 	}
-	result := &mcp.CallToolResult{Meta: body.Meta, IsError: body.IsError, Content: make([]mcp.Content, len(body.Content))}
+	result := &mcp.CallToolResult{Meta: body.Meta, IsError: body.IsError, Content: make([]mcp.Content, 0, len(body.Content)+len(mixed.Content))}
 	if body.needsInput() {
 		return result, result.UnmarshalJSON(raw)
 	}
-	for i, block := range body.Content {
-		result.Content[i] = decodeBlock(block)
+	for _, block := range body.Content {
+		result.Content = append(result.Content, block.content())
+	}
+	for _, block := range mixed.Content {
+		result.Content = append(result.Content, decodeBlock(block))
 	}
 	if len(body.StructuredContent) > 0 && string(body.StructuredContent) != "null" {
 		return result, unmarshalExact(body.StructuredContent, &result.StructuredContent)
@@ -203,14 +229,9 @@ func checkCount(raw []byte, key string, limit int) error {
 // decodeBlock decodes one block of content. One that cannot be decoded becomes
 // a text that says so, and costs the others nothing.
 func decodeBlock(raw []byte) mcp.Content {
-	var block struct {
-		Type        string           `json:"type"`
-		Text        string           `json:"text"`
-		Meta        mcp.Meta         `json:"_meta"`
-		Annotations *mcp.Annotations `json:"annotations"`
-	}
+	var block textBlock
 	if unmarshal(raw, &block) == nil && block.Type == "text" {
-		return &mcp.TextContent{Text: block.Text, Meta: block.Meta, Annotations: block.Annotations}
+		return block.content()
 	}
 	// A prompt message is the SDK's way in to the decoder of a single block.
 	var holder mcp.PromptMessage

@@ -127,7 +127,9 @@ func (c *Conn) shakeHands(ctx context.Context, known Era) (*handshake, error) {
 	select {
 	case c.session = <-connected:
 		if h.over.CompareAndSwap(false, true) {
-			c.meta = h.meta
+			if c.Modern() {
+				c.meta, c.metaMembers = h.meta, members(h.meta)
+			}
 			if t.modern.Store(c.Modern()); c.Modern() && t.remote != nil {
 				t.remote.Established(c.Hello().ProtocolVersion)
 			}

@@ -58,8 +58,7 @@ func (c *Conn) List(ctx context.Context, list messages.List) (*Listing, error) {
 	seen := map[[sha256.Size]byte]bool{}
 	cursor, size := "", 0
 	for range c.config.MaxPages {
-		call := &Call{Params: listParams(list, cursor)}
-		call.page.room = c.config.MaxItems - len(listing.Items) - len(listing.Withheld)
+		call := &Call{Params: listParams(list, cursor), page: &pageNotes{room: c.config.MaxItems - len(listing.Items) - len(listing.Withheld)}}
 		page, err := c.Do(ctx, call)
 		if list == messages.ResourceTemplates && errors.Is(err, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound}) {
 			return listing, nil // templates have no capability of their own to leave out
@@ -71,7 +70,7 @@ func (c *Conn) List(ctx context.Context, list messages.List) (*Listing, error) {
 			return nil, fmt.Errorf("%w: the listing is larger than %d bytes", messages.ErrLimit, max(minListingBytes, c.config.MaxBytes))
 		}
 		call.page.mirrors = c.mirrors()
-		listing.addPage(page, &call.page, c.Modern())
+		listing.addPage(page, call.page, c.Modern())
 
 		// The specification allows "" as a cursor, but the SDK cannot send it, and servers use it for the end.
 		if cursor = call.page.cursor; cursor == "" {

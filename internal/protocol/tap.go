@@ -130,7 +130,9 @@ func (t *tap) Write(ctx context.Context, msg jsonrpc.Message) error {
 		return t.respond(m)
 	case *jsonrpc.Request:
 		if m.IsCall() {
-			t.track(r, m.ID)
+			if t.track(r, m.ID); r.call.encoded != nil {
+				m.Method, m.Params = methodCallTool, r.call.encoded
+			}
 			return t.send(ctx, m, &r.call.Receipt)
 		}
 		if m.Method == methodCancelled && (r == nil || r.call.Owner == nil && r.call.acknowledged == nil || !r.call.Receipt.Sent()) {
@@ -206,7 +208,13 @@ func (t *tap) exchange(next mcp.MethodHandler) mcp.MethodHandler {
 		if t.remote != nil {
 			ctx = wire.WithLabels(ctx, t.conn.labels(req.GetParams(), call))
 		}
-		empty, err := next(ctx, method, req)
+		carrier := method
+		if call.encoded != nil {
+			// The SDK numbers, awaits and cancels a request that it has nothing to
+			// encode or decode for, and Write puts the call in its place.
+			carrier, req = "ping", &mcp.ClientRequest[mcp.Params]{Session: t.session.Load()}
+		}
+		empty, err := next(ctx, carrier, req)
 		raw, err := t.conclude(ctx, r, err)
 		if err != nil {
 			return nil, err

@@ -39,7 +39,7 @@ type Service interface {
 
 // Labels is what a [Remote] says about a request outside its body.
 type Labels struct {
-	// Version is set for a modern request. The rest matters only then.
+	// Version is set for a modern request that comes before the handshake has settled on one.
 	Version string
 	// Name is the tool, prompt or resource. Params holds the arguments that the tool wants mirrored.
 	Name   string
