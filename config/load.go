@@ -97,6 +97,8 @@ func parse(path string, data []byte) (root *node, isTOML bool, problem *Problem)
 	switch extension := strings.ToLower(filepath.Ext(path)); {
 	case len(start) == 0:
 		return nil, false, &Problem{Message: "the file is empty"}
+	case bytes.HasPrefix(start, []byte("```")):
+		return nil, false, &Problem{Line: 1, Message: "the file is inside a Markdown code fence: remove the lines with ```"}
 	case start[0] == '{', start[0] == '/', extension == ".json", extension == ".jsonc":
 		root, problem = parseJSON(data)
 		return root, false, problem

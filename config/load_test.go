@@ -28,6 +28,8 @@ func TestAFileThatCannotBeUsedSaysWhy(t *testing.T) {
 		{"a.json", `{“a”: 1}`, "straight double quotes"},
 		{"a.json", "{\n\"caf\xe9\": 1}", "a.json:2: the text is neither UTF-8 nor UTF-16"},
 		{"a.toml", "a = 1\n\nb = " + token + "\nc = 2", "a.toml:3: invalid TOML"},
+		{"a.toml", "a =\u00a01", "U+00A0 stands where a plain space"},
+		{"a.json", "```json\n{}\n```", "Markdown code fence"},
 		{"a.yaml", "a: 1", "YAML"},
 		{"a.json", strings.Repeat(" ", maxFileBytes+1), "larger than 10 MiB"},
 		{"a.json", strings.Repeat("[", 1<<20), tooDeep},

@@ -83,7 +83,7 @@ func (d *draft) roots(n *node) {
 	d.server.Roots = nil
 	for _, place := range d.elements(n) {
 		root := new(mcp.Root)
-		if name := place.get("name"); name != nil {
+		if name := place.get("name"); name != nil && name.kind != null {
 			root.Name = d.text(name)
 		}
 		if uri := place.get("uri"); uri != nil {

@@ -2,8 +2,10 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 )
@@ -41,7 +43,11 @@ func parseTOML(data []byte) (*node, *Problem) {
 		t.problem = &Problem{Message: "invalid TOML: " + err.Error()}
 		if located, ok := errors.AsType[*unstable.ParserError](err); ok {
 			// The highlight is a slice of data, which may be empty.
-			t.problem.Line = t.lines.at(min(max(cap(data)-cap(located.Highlight), 0), len(data)))
+			at := min(max(cap(data)-cap(located.Highlight), 0), len(data))
+			t.problem.Line = t.lines.at(at)
+			if r, size := utf8.DecodeRune(data[at:]); size > 1 { // the parser names its first byte alone
+				t.problem.Message = fmt.Sprintf("invalid TOML: %#U stands where a plain space, quote or letter belongs", r)
+			}
 		}
 		if strings.Contains(err.Error(), "nested more than") {
 			t.problem.Message = tooDeep
