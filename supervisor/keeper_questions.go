@@ -214,9 +214,10 @@ func (k *keeper) answered(m *answer) {
 	calls := q.calls
 	k.reportPanic(m.err)
 	if m.err != nil {
-		k.endQuestion(q, unanswered(q))
 		if q.certain && !errors.Is(m.err, errWithdrawn) {
-			k.fail(calls[0], fmt.Errorf("answering the server's question: %w", m.err))
+			k.fail(calls[0], fmt.Errorf("answering the server's question: %w", m.err)) // which withdraws it
+		} else {
+			k.endQuestion(q, unanswered(q))
 		}
 		return
 	}

@@ -53,7 +53,7 @@ func newSetup(t *tree, server Server, secrets *secret.Set) (*setup, error) {
 		Limits:   wire.Limits{MaxBytes: p.MaxMessageBytes, MaxDepth: p.MaxDepth},
 		ExitWait: p.ExitWait, TermWait: p.TermWait,
 		Warden: &t.warden, Shared: &t.shared, Secrets: secrets, Log: log,
-		Output: wire.NewOutput(p.StderrBytes, secrets, log), Login: new(wire.Pause),
+		Output: wire.NewOutput(p.StderrBytes, secrets, log), Login: new(wire.Pause), Pacer: &t.pacer,
 	}
 	dialer, err := guard.Call(func() (wire.Dialer, error) { return server.Transport.Dialer(settings) })
 	if err != nil {

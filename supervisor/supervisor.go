@@ -22,6 +22,7 @@ import (
 	"github.com/mcpvisor/mcpvisor/internal/proc"
 	"github.com/mcpvisor/mcpvisor/internal/secret"
 	"github.com/mcpvisor/mcpvisor/internal/version"
+	"github.com/mcpvisor/mcpvisor/internal/wire"
 	"github.com/mcpvisor/mcpvisor/internal/workers"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
@@ -77,6 +78,7 @@ type tree struct {
 	cache     *listcache.Cache
 	shelved   atomic.Uint64 // counts the changes to the catalog
 	workers   workers.Pool
+	pacer     wire.Pacer
 	callbacks sync.WaitGroup // the goroutines that keepers start
 }
 

@@ -219,3 +219,19 @@ func eventually(t *testing.T, what string, holds func() bool) {
 		}
 	}
 }
+
+func TestCancellationReachesTheServerBeforeWhatFollows(t *testing.T) {
+	for era, step := range map[chaos.Era]string{chaos.Legacy: "ask", chaos.Modern: "hang"} {
+		for range 10 {
+			r := asProcess(t, chaos.Script{Era: era}, supervisor.Policy{})
+			ctx, cancel := context.WithCancel(t.Context())
+			call := r.start(asking(ctx, thinking(time.Hour, "")), chaos.Act, "a", step)
+			r.await(chaos.Entry{Kind: map[string]chaos.Kind{"ask": chaos.Question, "hang": chaos.Fault}[step], ID: "a"})
+			cancel()
+			(<-call).failed(t, messages.Unknown, context.Canceled)
+			must(t, r.sup.Close(t.Context()))
+			equal(t, "cancellations", r.ledger.Count(chaos.Entry{Kind: chaos.Cancel, ID: "a"}), 1)
+			equal(t, "runs", r.ledger.Runs("a"), 0)
+		}
+	}
+}

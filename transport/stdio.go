@@ -113,7 +113,7 @@ func (s Stdio) start(settings *wire.Settings, mergeStdout bool) (*child, error) 
 	if err != nil {
 		return nil, err
 	}
-	spec := proc.Spec{Command: s.Command, Args: s.Args, Dir: s.Dir, Env: env, Stderr: settings.Output, MergeStdout: mergeStdout}
+	spec := proc.Spec{Command: s.Command, Args: s.Args, Dir: s.Dir, Env: env, Stderr: &pacedWriter{settings.Output, wire.Chatter{Pacer: settings.Pacer}}, MergeStdout: mergeStdout}
 	if err := s.Confine.apply(&spec); err != nil {
 		return nil, err
 	}
@@ -124,6 +124,17 @@ func (s Stdio) start(settings *wire.Settings, mergeStdout bool) (*child, error) 
 	}
 	settings.Output.SetPID(process.PID())
 	return &child{process, settings, mark}, nil
+}
+
+// A pacedWriter takes one process's stderr.
+type pacedWriter struct {
+	to      io.Writer
+	chatter wire.Chatter
+}
+
+func (w *pacedWriter) Write(p []byte) (int, error) {
+	defer w.chatter.Take(1 + len(p)>>10)
+	return w.to.Write(p)
 }
 
 func (c *child) exitError() error {

@@ -67,7 +67,7 @@ func (a *app) rootCommand() *cobra.Command {
 		Short: "Check, list and call MCP servers",
 		Long: `Check, list and call MCP servers.
 
-Every command takes exactly one of --config FILE, a URL, or -- COMMAND ARGS...
+Every command but chaos takes exactly one of --config FILE, a URL, or -- COMMAND ARGS...
 A server given by a URL or a command is named "` + adHocName + `".`,
 		Example: `  mcpvisor check --config .mcp.json
   mcpvisor tools https://mcp.example.com/mcp

@@ -1,7 +1,7 @@
 // Package protocol speaks MCP over one link, in either era, through go-sdk.
 //
 // The SDK's client shakes hands, encodes requests, pairs them with replies,
-// passes on cancellations and dispatches the server's requests. A tap between
+// and dispatches the server's requests. A tap between
 // it and the link keeps back what would kill its session or grow its queues.
 //
 // A [Conn] is safe for concurrent use. Its methods block, so the session actor
@@ -115,11 +115,19 @@ func (c *Conn) Err() error { return context.Cause(c.tap.life) }
 // Heard returns how many messages the server has sent, and the time of the last.
 func (c *Conn) Heard() (count uint64, last time.Time) { return c.tap.heard() }
 
+// lastWordsTime is how long the end waits to pass on cancellations.
+const lastWordsTime = 100 * time.Millisecond
+
 // End closes the connection, whether or not Open succeeded, and returns when
 // nothing is left of it. The end of ctx makes it use force.
 func (c *Conn) End(ctx context.Context) error {
 	if c.tap == nil {
 		return nil
+	}
+	if t := c.tap; t.life.Err() == nil {
+		lastWords, cancel := context.WithTimeout(context.Background(), lastWordsTime)
+		defer cancel()
+		_, _ = guard.Await(lastWords, func() (struct{}, error) { t.cancelAbandoned(); return struct{}{}, nil }, nil)
 	}
 	c.spawning.Lock()
 	c.tap.lose(messages.ErrClosed)

@@ -176,7 +176,9 @@ func decodeToolResult(raw []byte, maxBlocks int) (mcp.Result, error) {
 	for _, block := range mixed.Content {
 		result.Content = append(result.Content, decodeBlock(block))
 	}
-	if len(body.StructuredContent) > 0 && string(body.StructuredContent) != "null" {
+	if string(body.StructuredContent) == "null" {
+		result.StructuredContent = json.RawMessage("null") // which is a value, unlike nil
+	} else if len(body.StructuredContent) > 0 {
 		return result, unmarshalExact(body.StructuredContent, &result.StructuredContent)
 	}
 	return result, nil

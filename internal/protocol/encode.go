@@ -55,9 +55,11 @@ func (c *Conn) encodePlainCall(call *Call) []byte {
 	if !ok || len(c.config.Sending) > 0 || len(p.Meta) > 0 || p.InputResponses != nil || p.RequestState != "" || !call.Detached {
 		return nil
 	}
-	arguments, _ := p.Arguments.(stdjson.RawMessage)
-	if arguments == nil {
+	arguments, isEncoded := p.Arguments.(stdjson.RawMessage)
+	if p.Arguments == nil {
 		arguments = emptyResult
+	} else if !isEncoded {
+		return nil
 	}
 	b := make([]byte, 0, len(p.Name)+len(arguments)+len(c.metaMembers)+80)
 	b = json.AppendEscape(append(b, `{"name":`...), p.Name, 0)

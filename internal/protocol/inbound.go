@@ -90,6 +90,10 @@ func (t *tap) respond(m *jsonrpc.Response) (err error) {
 	t.replying++
 	t.mu.Unlock()
 	if !in.cancelled {
+		// A server that got "cancel" first might carry on with the call.
+		if slices.ContainsFunc(in.causes, func(c *Call) bool { return c.Receipt.Withdrawn() }) {
+			t.cancelAbandoned()
+		}
 		err = t.send(t.life, m, new(wire.Receipt))
 	}
 	t.mu.Lock()

@@ -33,7 +33,7 @@ type pageNotes struct {
 	private   bool
 	mirrors   bool // the connection repeats arguments in headers
 	withheld  []messages.Withheld
-	needsTask map[string]bool
+	needsTask map[*mcp.Tool]bool
 }
 
 // Declares reports whether the server says that it has a listing.
@@ -123,7 +123,7 @@ func addItems[T listed](l *Listing, values []*T, notes *pageNotes) {
 		item.JSON, err = marshal(value)
 		if tool, ok := any(value).(*mcp.Tool); ok {
 			item.Repeatable = tool.Annotations != nil && (tool.Annotations.ReadOnlyHint || tool.Annotations.IdempotentHint)
-			item.Digest, item.NeedsTask = catalog.Digest(tool), notes.needsTask[item.Name]
+			item.Digest, item.NeedsTask = catalog.Digest(tool), notes.needsTask[tool]
 			if notes.mirrors && err == nil {
 				item.mirrors, err = mirrorsOf(tool.InputSchema)
 			}
@@ -205,9 +205,9 @@ func decodeItem[T listed](raw []byte, item *T, notes *pageNotes) error {
 	}
 	if unmarshal(raw, &extra) == nil && extra.Execution.TaskSupport == "required" {
 		if notes.needsTask == nil {
-			notes.needsTask = map[string]bool{}
+			notes.needsTask = map[*mcp.Tool]bool{}
 		}
-		notes.needsTask[tool.Name] = true
+		notes.needsTask[tool] = true
 	}
 	return nil
 }

@@ -1,7 +1,6 @@
 package protocol
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -38,6 +37,7 @@ type tap struct {
 	modern  atomic.Bool
 	flushed atomic.Bool // some write has completed
 	tokens  atomic.Int64
+	chatter wire.Chatter // the reader's
 
 	mu         sync.Mutex
 	requests   map[int64]*request // ours, by id
@@ -51,10 +51,11 @@ type tap struct {
 
 // A request is one of ours, from its write until its sender has the outcome.
 type request struct {
-	call  *Call
-	id    int64
-	ended chan struct{} // closed once result or err is set
-	pace  pace
+	call      *Call
+	id        int64
+	ended     chan struct{} // closed once result or err is set
+	pace      pace
+	cancelled sync.Once
 
 	result []byte
 	err    error
@@ -72,7 +73,7 @@ const writeFailureDelay = 500 * time.Millisecond
 
 func newTap(conn *Conn, link wire.Link) *tap {
 	t := &tap{
-		conn: conn, link: link,
+		conn: conn, link: link, chatter: wire.Chatter{Pacer: conn.config.Pacer},
 		requests: map[int64]*request{}, byToken: map[int64]*request{}, inbound: map[jsonrpc.ID]*inbound{},
 	}
 	t.remote, _ = link.(wire.Remote)
@@ -135,10 +136,8 @@ func (t *tap) Write(ctx context.Context, msg jsonrpc.Message) error {
 			}
 			return t.send(ctx, m, &r.call.Receipt)
 		}
-		if m.Method == methodCancelled && (r == nil || r.call.Owner == nil && r.call.acknowledged == nil || !r.call.Receipt.Sent()) {
-			// The server never saw the request, or it is a ping or a listing, for
-			// which a notice would only add to what a busy server has to read.
-			return nil
+		if m.Method == methodCancelled {
+			return nil // the SDK's comes from a goroutine of its own, in no order with what follows
 		}
 	}
 	return t.send(ctx, msg, new(wire.Receipt))
@@ -192,64 +191,6 @@ func (t *tap) take(id int64) *request {
 	return r
 }
 
-// exchange is the innermost sending middleware. The SDK is only told that a
-// reply came; the reply itself is taken from the tap, and decoded here.
-func (t *tap) exchange(next mcp.MethodHandler) mcp.MethodHandler {
-	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
-		if isNotification(method) {
-			return next(ctx, method, req)
-		}
-		call, ok := ctx.Value(callKey{}).(*Call)
-		if !ok {
-			call = new(Call)
-		}
-		r := &request{call: call, ended: make(chan struct{})}
-		ctx = context.WithValue(ctx, requestKey{}, r)
-		if t.remote != nil {
-			ctx = wire.WithLabels(ctx, t.conn.labels(req.GetParams(), call))
-		}
-		carrier := method
-		if call.encoded != nil {
-			// The SDK numbers, awaits and cancels a request that it has nothing to
-			// encode or decode for, and Write puts the call in its place.
-			carrier, req = "ping", &mcp.ClientRequest[mcp.Params]{Session: t.session.Load()}
-		}
-		empty, err := next(ctx, carrier, req)
-		raw, err := t.conclude(ctx, r, err)
-		if err != nil {
-			return nil, err
-		}
-		return t.decode(method, raw, empty, call)
-	}
-}
-
-// conclude returns a request's outcome, once the SDK has stopped waiting for it with sdkErr.
-func (t *tap) conclude(ctx context.Context, r *request, sdkErr error) ([]byte, error) {
-	if r.id == 0 {
-		if cause := context.Cause(t.life); cause != nil {
-			return nil, cause
-		}
-		return nil, fmt.Errorf("%w: %w", messages.ErrInvalid, sdkErr)
-	}
-	if sdkErr != nil && errors.Is(context.Cause(ctx), ErrAbandoned) && r.call.Owner != nil && r.call.Receipt.Sent() && !t.modern.Load() {
-		linger := time.NewTimer(Linger)
-		defer linger.Stop()
-		select {
-		case <-r.ended:
-		case <-linger.C:
-		case <-t.life.Done():
-		}
-	}
-	if sdkErr == nil || t.take(r.id) == nil {
-		<-r.ended
-		return r.result, r.err
-	}
-	if failed, ok := errors.AsType[*unsent](sdkErr); ok && ctx.Err() == nil {
-		return nil, failed.error
-	}
-	return nil, cmp.Or(context.Cause(ctx), context.Cause(t.life), sdkErr)
-}
-
 func (t *tap) Read(context.Context) (jsonrpc.Message, error) {
 	msg, err := guard.Call(t.next)
 	if err != nil {
@@ -286,6 +227,9 @@ func (t *tap) next() (jsonrpc.Message, error) {
 		}
 		if pass != nil {
 			return pass, nil
+		}
+		if t.life.Err() == nil {
+			t.chatter.Take(1)
 		}
 	}
 }

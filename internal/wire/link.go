@@ -28,6 +28,7 @@ type Settings struct {
 	Output  *Output
 	Log     logs.Log
 	Login   *Pause
+	Pacer   *Pacer
 	// Shared holds, by keys of its own, what a transport shares among a supervisor's servers.
 	Shared *sync.Map
 }
@@ -130,6 +131,13 @@ func (r *Receipt) Withdraw() (sent bool) {
 	defer r.mu.Unlock()
 	r.withdrawn = true
 	return r.sends > 0
+}
+
+// Withdrawn reports whether Withdraw has been called.
+func (r *Receipt) Withdrawn() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.withdrawn
 }
 
 // Sent reports whether the request may have reached the server.

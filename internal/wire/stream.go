@@ -23,6 +23,7 @@ type Stream struct {
 	decoded  []jsonrpc.Message // read, and not yet received
 	oversize *Oversize         // the line being discarded, if any
 	overrun  int
+	chatter  Chatter
 
 	w       io.Writer
 	writing chan struct{} // a lock that a context can stop waiting for
@@ -31,7 +32,7 @@ type Stream struct {
 
 // NewStream returns a Stream that reads from r and writes to w.
 func NewStream(r io.Reader, w io.Writer, s *Settings) *Stream {
-	return &Stream{limits: s.Limits, output: s.Output, lines: NewLines(r, s.MaxBytes), w: w, writing: make(chan struct{}, 1)}
+	return &Stream{limits: s.Limits, chatter: Chatter{Pacer: s.Pacer}, output: s.Output, lines: NewLines(r, s.MaxBytes), w: w, writing: make(chan struct{}, 1)}
 }
 
 // Send implements [Link]. A write that has begun is finished whatever ctx says,
@@ -93,7 +94,10 @@ func (s *Stream) Receive() (Frame, error) {
 		case len(bytes.TrimSpace(piece)) > 0:
 			if s.decoded = s.limits.Decode(nil, bytes.Clone(piece)); len(s.decoded) == 0 {
 				s.output.Skip(piece)
+				s.chatter.Take(1 + len(piece)>>10)
 			}
+		default:
+			s.chatter.Take(1)
 		}
 	}
 	msg := s.decoded[0]
