@@ -43,7 +43,7 @@ conformance: ## Run the official client suite; needs Linux, npm, and Node.js 22 
 	tests/conformance/run.sh $(ARGS)
 
 chaos: ## Run the simulation on SEEDS seeded schedules of faults
-	go test -count=1 -timeout 0 -v -run 'Simulation' ./tests/sim -seeds=$(SEEDS)
+	go test -count=1 -timeout 0 -v -run 'SeededSchedules' ./tests/sim -seeds=$(SEEDS)
 
 soak: ## Load 50 real servers under faults for DURATION; needs Linux
 	go run ./tests/soak -duration $(DURATION)

@@ -25,7 +25,7 @@ const (
 	// memoryCap bounds all of a host's writable memory. Past it the host dies.
 	memoryCap = 768 * mib
 	// The peaks allowed: to a host that holds no large message, and to one that does.
-	small, large = 64 * mib, 448 * mib
+	small, large = 64 * mib, 8 * maxMessageBytes
 
 	hostVariable = "LIMITS_HOST"
 )

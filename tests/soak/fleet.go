@@ -40,9 +40,9 @@ type breed struct {
 }
 
 var breeds = []breed{
-	{"healthy", 1, 6, stdio, chaos.Script{}, true},
-	{"stdio-legacy", 12, 4, stdio, chaos.Script{Era: chaos.Legacy}, false},
-	{"stdio-modern", 14, 4, stdio, chaos.Script{Era: chaos.Modern}, false},
+	{"healthy", 1, 10, stdio, chaos.Script{}, true},
+	{"stdio-legacy", 12, 10, stdio, chaos.Script{Era: chaos.Legacy}, false},
+	{"stdio-modern", 14, 10, stdio, chaos.Script{Era: chaos.Modern}, false},
 	{"http-legacy", 6, 1, remote, chaos.Script{Era: chaos.Legacy}, false},
 	{"http-modern", 6, 1, remote, chaos.Script{Era: chaos.Modern}, false},
 	{"http-sse", 6, 1, remote, chaos.Script{Era: chaos.Legacy, Transport: chaos.SSEOnly}, false},
