@@ -2,6 +2,7 @@ package tests
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"testing"
@@ -13,6 +14,7 @@ import (
 	"github.com/mcpvisor/mcpvisor/chaos"
 	"github.com/mcpvisor/mcpvisor/messages"
 	"github.com/mcpvisor/mcpvisor/supervisor"
+	"github.com/mcpvisor/mcpvisor/transport"
 )
 
 // One reply, on time.
@@ -200,4 +202,38 @@ func TestCloseEndsAProgressFunctionsContext(t *testing.T) {
 		}
 		<-done
 	})
+}
+
+// slowDial takes half a second to notice that its context has ended, and then succeeds or fails.
+func slowDial(m *chaos.Memory, succeeds bool) transport.Func {
+	return func(ctx context.Context) (mcp.Transport, error) {
+		pipe := m.Start()
+		<-ctx.Done()
+		if time.Sleep(time.Second / 2); succeeds {
+			return &mcp.IOTransport{Reader: pipe, Writer: pipe}, nil
+		}
+		return nil, errors.Join(ctx.Err(), pipe.Close())
+	}
+}
+
+func TestAbandonedDialIsOverBeforeTheNextStartAndBeforeCloseReturns(t *testing.T) {
+	for name, succeeds := range map[string]bool{"it succeeds": true, "it fails": false} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				t.Cleanup(func() { pass(time.Second) }) // so that a failure is not a deadlock too
+				m := chaos.NewMemory(chaos.Script{})
+				r := add(t, newSupervisor(t, supervisor.Options{}), supervisor.Server{Name: "chaos", Transport: slowDial(m, succeeds)}, m.Server)
+				living := func() int {
+					synctest.Wait()
+					return r.ledger.Starts() - r.ledger.Count(chaos.Entry{Kind: chaos.Exit})
+				}
+				r.await(chaos.Entry{Kind: chaos.Start, Incarnation: 2})
+				equal(t, "servers at the second start", living(), 1)
+				mentions(t, r.Status().LastError, "StartTimeout")
+
+				must(t, r.sup.Close(t.Context()))
+				equal(t, "servers after Close", living(), 0)
+			})
+		})
+	}
 }

@@ -1,19 +1,22 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcpvisor/mcpvisor/internal/bearer"
 	"github.com/mcpvisor/mcpvisor/internal/guard"
 	"github.com/mcpvisor/mcpvisor/internal/wire"
 )
 
 // Func makes a transport of a function that returns a fresh SDK transport for
 // each session, such as one end of [mcp.NewInMemoryTransports]. Its context
-// ends with the session, or earlier if the start fails.
+// ends with the session, or earlier if the start fails. A function that has not
+// returned by then is waited for, but no longer than a second.
 //
 // Return a [*mcp.IOTransport] for anything that is a stream of bytes: mcpvisor
 // then does the framing, with the limits and the tolerance of [Stdio]. On other
@@ -36,13 +39,18 @@ type funcDialer struct {
 func (d funcDialer) Dial(ctx context.Context) (wire.Link, error) {
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, end)()
-	link, err := guard.Await(ctx,
+	// A function that is told to stop may still hold something. Only once it has
+	// returned is it true that nothing is left of this start.
+	patience, cancel := bearer.Linger(ctx, guard.Grace)
+	defer cancel()
+	link, err := guard.Await(patience,
 		func() (wire.Link, error) { return d.f.open(life, end, d.settings) },
 		func(late wire.Link) { _ = late.End(ctx) })
 	if err != nil {
 		end()
+		return nil, cmp.Or(context.Cause(ctx), err)
 	}
-	return link, err
+	return link, nil
 }
 
 func (f Func) open(life context.Context, end context.CancelFunc, settings *wire.Settings) (wire.Link, error) {
