@@ -163,6 +163,27 @@ func TestKeeperStoppedByTheHostSettlesItsCalls(t *testing.T) {
 	})
 }
 
+func TestRequestInTheMailboxOfAKeeperThatStopsIsAnswered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, a := withActor(t, chaos.Modern, slog.DiscardHandler)
+		r.ready()
+		keeper, _ := a.system.ProcessRegistry.Get(r.PID())
+		request := toolCall("a")
+
+		keeper.SendSystemMessage(r.PID(), &actor.SuspendMailbox{})
+		a.send(request)
+		a.system.Root.Stop(r.PID())
+		synctest.Wait()
+		keeper.SendSystemMessage(r.PID(), &actor.ResumeMailbox{})
+		synctest.Wait()
+
+		equal(t, "replies", len(a.inbox), 1)
+		result := receive[*messages.Result](t, a)
+		equal(t, "the request", result.Request, messages.Request(request))
+		failedWith(t, result.Err, messages.NotSent, messages.ErrClosed)
+	})
+}
+
 func TestActorDoesNotWaitOutItsOwnAbandonedCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, a := withActor(t, chaos.Legacy, slog.DiscardHandler)

@@ -209,6 +209,16 @@ func pass(d time.Duration) {
 	synctest.Wait()
 }
 
+// eventually waits, on the real clock, for something that sends no event.
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(30 * time.Second); !holds(); time.Sleep(2 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("it never came about that %s", what)
+		}
+	}
+}
+
 // next returns the next event of type E that keep accepts. keep may be nil.
 func next[E messages.Event](t *testing.T, events <-chan messages.Event, keep func(E) bool) E {
 	t.Helper()

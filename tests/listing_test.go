@@ -112,6 +112,16 @@ func TestFailedListingKeepsTheLastGoodOneAndSaysWhy(t *testing.T) {
 	}
 }
 
+func TestRefreshMayTakeThirtySeconds(t *testing.T) {
+	inBothEras(t, func(t *testing.T, era chaos.Era) {
+		r := inMemory(t, chaos.Script{Era: era}, supervisor.Policy{}).ready()
+		must(t, r.server.Set(chaos.Script{Era: era, Listing: chaos.ListHang}))
+		began := time.Now()
+		mentions(t, r.Refresh(t.Context()), "RefreshTimeout")
+		equal(t, "time", time.Since(began), 30*time.Second)
+	})
+}
+
 func TestListingWithTooManyItemsIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := inMemory(t, chaos.Script{ExtraTools: 8, PageSize: 4}, supervisor.Policy{MaxItems: 10})

@@ -32,9 +32,10 @@ type peer struct {
 }
 
 func (p *peer) say(member string) {
-	fmt.Fprintf(p.out, `{"jsonrpc":"2.0","id":%s,%s}`+"\n", p.id, member)
+	_, _ = fmt.Fprintf(p.out, `{"jsonrpc":"2.0","id":%s,%s}`+"\n", p.id, member)
 }
-func (p *peer) die() { p.in.Close(); p.out.Close() }
+
+func (p *peer) die() { _, _ = p.in.Close(), p.out.Close() }
 
 // handWritten is a small server. hook returns true if it has dealt with the message.
 func handWritten(t *testing.T, modern bool, policy supervisor.Policy, hook func(p *peer, method string) bool) (*supervisor.Supervisor, *supervisor.Session) {

@@ -139,6 +139,18 @@ func TestCloseLetsAServerExitByItself(t *testing.T) {
 	equal(t, "how it ended", r.await(chaos.Entry{Kind: chaos.Exit}).Detail, "eof")
 }
 
+func TestServerThatWillNotStopIsGivenBothWaitsAndThenKilled(t *testing.T) {
+	r := asProcess(t, chaos.Script{IgnoreEOF: true, IgnoreSIGTERM: true}, supervisor.Policy{}).ready()
+	began := time.Now()
+	must(t, r.sup.Close(t.Context()))
+	killed := time.Since(began)
+	// A busy machine can only lengthen these. Close would wait 30 s in all.
+	if term := r.await(chaos.Entry{Kind: chaos.Fault, Detail: "ignore-sigterm"}).Time.Sub(began); term < 2*time.Second || killed < 5*time.Second || killed > 20*time.Second {
+		t.Errorf("SIGTERM came after %v and the end after %v, want 2s and 5s", term, killed)
+	}
+	equal(t, "living processes", len(living(r.ledger)), 0)
+}
+
 func TestNoServerOutlivesAKilledHost(t *testing.T) {
 	p, stdio := newProcess(t, chaos.Script{IgnoreEOF: true, IgnoreSIGTERM: true})
 	host := exec.Command(stdio.Command, append([]string{asHost}, stdio.Args...)...)
@@ -207,16 +219,6 @@ func TestServerGetsOnlyTheEnvironmentItIsGiven(t *testing.T) {
 		configure(&stdio)
 		r := add(t, newSupervisor(t, supervisor.Options{}), supervisor.Server{Name: "chaos", Transport: stdio}, p.Server)
 		r.call(t.Context(), chaos.Act, "a", "env HOST_ONLY", "env AWS_KEY", "env OWN", "cwd").is(t, "done a\n"+want+"\n"+dir)
-	}
-}
-
-// eventually waits, on the real clock, for something that sends no event.
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("it never came about that %s", what)
-		}
 	}
 }
 

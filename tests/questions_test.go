@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -105,6 +106,25 @@ func TestQuestionOfAnAbandonedCallReachesNobodyElse(t *testing.T) {
 
 		r.call(answering(within(t, time.Second), "ann"), chaos.Act, "silent", "hang").failed(t, messages.Unknown)
 		equal(t, "the wait for no reply", r.call(answering(t.Context(), "bob"), chaos.Act, "next").took, 5*time.Second)
+	})
+}
+
+func TestQuestionOfAnAbandonedCallDoesNotReachTheFallback(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var asked atomic.Bool
+		sup := newSupervisor(t, supervisor.Options{Fallback: supervisor.Requester{
+			Elicit: func(context.Context, *mcp.ElicitParams) (*mcp.ElicitResult, error) {
+				asked.Store(true)
+				return accept("the fallback"), nil
+			},
+		}})
+		r := addInMemory(t, sup, supervisor.Server{Name: "chaos"}, chaos.Script{Era: chaos.Legacy})
+
+		r.call(answering(within(t, time.Second), "ann"), chaos.Act, "a", "busy 2s", "ask").failed(t, messages.Unknown)
+		r.call(t.Context(), chaos.Act, "b", "sleep 2s").is(t, "done b")
+
+		equal(t, "the fallback was asked", asked.Load(), false)
+		equal(t, "the server was told", r.await(chaos.Entry{Kind: chaos.Answer, ID: "a"}).Action, "cancel")
 	})
 }
 

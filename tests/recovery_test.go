@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,6 +16,7 @@ import (
 	"github.com/mcpvisor/mcpvisor/chaos"
 	"github.com/mcpvisor/mcpvisor/messages"
 	"github.com/mcpvisor/mcpvisor/supervisor"
+	"github.com/mcpvisor/mcpvisor/transport"
 )
 
 // It comes back.
@@ -34,6 +38,31 @@ func TestCrashLoopIsPacedAndNeverGivenUp(t *testing.T) {
 		must(t, r.server.Heal())
 		r.ready().works("a")
 		equal(t, "breaker", r.Status().Breaker, messages.BreakerClosed)
+	})
+}
+
+func TestOnlyThirtySecondsUpResetTheBackoff(t *testing.T) {
+	for up, want := range map[time.Duration]time.Duration{30*time.Second - 1: 100 * time.Millisecond, 30 * time.Second: 0} {
+		synctest.Test(t, func(t *testing.T) {
+			r := inMemory(t, chaos.Script{CrashAfterHandshake: up}, supervisor.Policy{BackoffJitter: -1})
+			third := r.await(chaos.Entry{Kind: chaos.Start, Incarnation: 3})
+			equal(t, fmt.Sprint("the wait after ", up), third.Time.Sub(r.await(chaos.Entry{Kind: chaos.Exit, Incarnation: 2}).Time), want)
+		})
+	}
+}
+
+func TestRestartsAreSpreadByAFifthEitherWay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := inMemory(t, chaos.Script{CrashAfterHandshake: 1}, supervisor.Policy{})
+		pass(time.Hour)
+		starts := r.ledger.Find(chaos.Entry{Kind: chaos.Start})[11:] // from here the wait is at its longest
+		var waits []time.Duration
+		for i, start := range starts[1:] {
+			waits = append(waits, start.Time.Sub(starts[i].Time).Round(time.Millisecond))
+		}
+		if least, most := slices.Min(waits), slices.Max(waits); least < 24*time.Second || least > 27*time.Second || most < 33*time.Second || most > 36*time.Second {
+			t.Errorf("%d waits of 30s lasted from %v to %v", len(waits), least, most)
+		}
 	})
 }
 
@@ -142,6 +171,32 @@ func TestKeepAliveFindsAnIdleServerFrozen(t *testing.T) {
 		equal(t, "starts", r.ledger.Starts(), 1)
 		pass(2 * time.Second)
 		equal(t, "starts", r.ledger.Starts(), 2)
+	})
+}
+
+type handlerTransport struct{ http.Handler }
+
+func (h handlerTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	w := httptest.NewRecorder()
+	if r.Method != http.MethodPost { // a recorder cannot hold a stream open
+		w.WriteHeader(http.StatusMethodNotAllowed)
+	} else {
+		h.ServeHTTP(w, r)
+	}
+	return w.Result(), nil
+}
+
+func TestOnlyARemoteServerIsKeptAliveByDefault(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		site := chaos.NewHTTP(legacyHTTP)
+		t.Cleanup(site.Close)
+		local := inMemory(t, chaos.Script{Era: chaos.Legacy}, supervisor.Policy{})
+		via := transport.HTTP{URL: "http://127.0.0.1/mcp", Client: &http.Client{Transport: handlerTransport{site}}}
+		remote := add(t, local.sup, supervisor.Server{Name: "remote", Transport: via}, site.Server).ready()
+		ping, began := chaos.Entry{Kind: chaos.Request, Method: "ping"}, time.Now()
+		equal(t, "the silence before a ping", remote.await(ping).Time.Sub(began), time.Minute)
+		pass(time.Hour)
+		equal(t, "pings of the local server", local.ledger.Count(ping), 0)
 	})
 }
 

@@ -56,3 +56,21 @@ func FuzzEventsDoNotDependOnHowBytesArrive(f *testing.F) {
 		}
 	})
 }
+
+func FuzzEventIsReadAsItWasWritten(f *testing.F) {
+	f.Add("message", "{}", "7", false)
+	f.Add("", " a\n\n:b\ndata: c\n", " ", true)
+	f.Fuzz(func(t *testing.T, name, data, id string, crlf bool) {
+		if strings.ContainsAny(name+id, "\r\n\x00") || strings.Contains(data, "\r") || data == "" || len(name+data+id) > 40 {
+			t.Skip("no event that fits can say that")
+		}
+		event := "event: " + name + "\n: a comment\nid: " + id + "\ndata: " + strings.ReplaceAll(data, "\n", "\ndata: ") + "\n\n"
+		if crlf {
+			event = strings.ReplaceAll(event, "\n", "\r\n")
+		}
+		one := fmt.Sprintf("%s(%s) ", name, data)
+		if got, want := parsed(strings.NewReader(event+event)), one+one+"@"+id+" 0s"; got != want {
+			t.Errorf("%q twice\n got: %q\nwant: %q", event, got, want)
+		}
+	})
+}
