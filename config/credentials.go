@@ -62,7 +62,7 @@ func (d *draft) oauth(n *node) {
 	case n.kind == object:
 		d.login.wanted = true
 		d.object(n, oauthKeys)
-	case fold(n.text) == "oauth" || d.flag(n):
+	case fold(n.text) != "none" && (strings.HasPrefix(fold(n.text), "oauth") || d.flag(n)):
 		d.login.wanted = true
 	default:
 		d.login.refused = true

@@ -80,6 +80,9 @@ var fileNames = []fileName{
 	{"/mcpvisor.json", MCPVisor, false},
 	{"/.mcp.json", Claude, false},
 	{"/.claude.json", Claude, true},
+	{"/.claude/settings.json", Claude, false},
+	{"/.claude/settings.local.json", Claude, false},
+	{"/.claude-plugin/plugin.json", Claude, false},
 	{"/claude_desktop_config.json", Claude, true},
 	{"/.vscode/mcp.json", VSCode, false},
 	{"/.vscode/settings.json", VSCode, false},
@@ -87,6 +90,7 @@ var fileNames = []fileName{
 	{"/code/user/settings.json", VSCode, true},
 	{"/.cursor/mcp.json", Cursor, false},
 	{"/.gemini/settings.json", Gemini, false},
+	{"/gemini-extension.json", Gemini, false},
 	{"/.codex/config.toml", Codex, false},
 	{"/.config/opencode/opencode.json", OpenCode, true},
 	{"/opencode.json", OpenCode, false},
@@ -113,7 +117,7 @@ func recognise(path string) fileName {
 	return fileName{}
 }
 
-var settingsDirs = []string{".vscode", ".cursor", ".gemini", ".codex", ".opencode", ".roo", ".zed", ".rho"}
+var settingsDirs = []string{".vscode", ".cursor", ".gemini", ".codex", ".opencode", ".roo", ".zed", ".rho", ".claude", ".claude-plugin", ".windsurf"}
 
 // projectOf returns the directory in which a file's host would run its servers. For
 // a personal file that is wherever the host was started, and the result is empty.

@@ -195,9 +195,12 @@ func TestABareTimeoutIsNeverGuessed(t *testing.T) {
 		`{"command": "x", "timeout": 1800, "autoApprove": []}`,
 		`{"httpUrl": "https://a.test", "timeout": 1800}`,
 	} {
-		e, _ := loadEntry(t, "mcp.json", entry, Options{})
-		says(t, e.Problem, "mcp.json:2: mcpServers.s.timeout", "seconds", "milliseconds", `"callTimeout": "1800s"`, "dialect")
-		equal(t, e.Enabled, false)
+		e, f := loadEntry(t, "mcp.json", entry, Options{})
+		if !e.Enabled || len(f.Warnings) != 1 {
+			t.Fatalf("%s: problem %v, warnings %v", entry, e.Problem, f.Warnings)
+		}
+		says(t, f.Warnings[0], "mcp.json:2: mcpServers.s.timeout", "seconds", "milliseconds", `"callTimeout": "1800s"`, "dialect")
+		equal(t, e.Server.Policy, policy{})
 	}
 	for _, c := range []struct {
 		dialect Dialect

@@ -94,8 +94,10 @@ func (d *draft) resolve(n *node, ref string) (string, bool) {
 // braced resolves what stands between "${" and "}".
 func (d *draft) braced(n *node, body string) (string, bool) {
 	switch body {
-	case "workspaceFolder", "workspaceRoot":
+	case "workspaceFolder", "workspaceRoot", "workspacePath":
 		return d.base, true
+	case "extensionPath":
+		return filepath.Dir(d.absolute), true
 	case "workspaceFolderBasename":
 		return filepath.Base(d.base), true
 	case "userHome":

@@ -8,8 +8,8 @@ import (
 // sharedKeys may also stand in the defaults, as may policyKeys.
 var sharedKeys = keys{
 	"lazy":       func(d *draft, n *node) { d.server.Lazy = d.flag(n) },
-	"sampling":   (*draft).sampling,
-	"logLevel":   (*draft).logLevel,
+	"sampling":   lenient((*draft).sampling),
+	"logLevel":   lenient((*draft).logLevel),
 	"roots":      (*draft).roots,
 	"env":        (*draft).env,
 	"envFrom":    (*draft).envFrom,
@@ -47,7 +47,11 @@ var hostKeys = keys{
 			d.claim("transport", n)
 		}
 	},
-	"environment":  (*draft).env,
+	"environment": func(d *draft, n *node) {
+		if n.kind != str { // a label, such as "production"
+			d.env(n)
+		}
+	},
 	"env_from_env": (*draft).envFrom,
 	"env_vars":     (*draft).forwardEnv,
 

@@ -134,13 +134,16 @@ func (r *reader) settings(root, servers *node) *draft {
 	if n := setting("mcp", "excluded"); n != nil {
 		r.excluded = setOf(d.names(n))
 	}
+	if n := setting("mcp", "enabled"); n.is(boolean) && !d.flag(n) {
+		r.allowed = setOf(nil)
+	}
 	if n := setting("context_server_timeout"); n != nil && r.dialect == Zed {
 		d.server.Policy.CallTimeout = d.hostDuration(n, time.Second)
 	}
 	if n := setting("mcp", "timeout"); n != nil && r.dialect == OpenCode {
 		d.timeout(n)
 	}
-	if n := setting("defaults"); n != nil && fold(servers.key) == "mcpservers" && r.dialect != Codex {
+	if n := setting("defaults"); n != nil && fold(servers.key) == "mcpservers" && r.dialect != Codex && (n.kind == object || r.dialect == MCPVisor) {
 		d.inherited = n.size()
 		d.object(n, defaultKeys)
 	}
@@ -172,6 +175,10 @@ func (r *reader) entries(servers *node, defaults *draft) []Entry {
 	for i, n := range members {
 		if i == 0 || n.key != members[i-1].key {
 			entries = append(entries, defaults.fork(n).entry())
+			continue
+		}
+		if n.equals(members[i-1]) {
+			r.warn(n, "repeats line %d", members[i-1].line)
 			continue
 		}
 		first := &entries[len(entries)-1]

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -18,7 +19,11 @@ func TestAFileThatCannotBeUsedSaysWhy(t *testing.T) {
 		{"package.json", `{"name": "x", "bugs": {"url": "https://a.test"}}`, "no MCP section"},
 		{"a.json", `{"mcpServer": {"s": {"command": "x"}}}`, `did you mean "mcpServers"?`},
 		{"a.json", `{"command": "x"}`, "one server without a name"},
-		{"a.json", `{"mcpServers": []}`, "must be an object"},
+		{"mcpvisor.json", `{"defaults": {}}`, "no MCP section"},
+		{".mcp.json", `{"tools": {"s": {"command": "x"}}, "version": 1}`, "no MCP section"},
+		{"settings.json", `{"mcpServer": {"s": {"command": "x"}}}`, `did you mean "mcpServers"?`},
+		{"a.json", `{"mcpServers": [{"command": "x"}]}`, "must be an object"},
+		{"a.json", `{"servers": [{"command": "x"}]}`, "servers: must be an object"},
 		{"a.json", "{\"mcpServers\": {},\n\"mcpServers\": {}}", "a.json:2: mcpServers: is given twice, here and on line 1"},
 		{"a.json", `{"mcpServers": {"a": {"command": "x"}}, "servers": {"b": {"command": "y"}}}`, "keep one of the two"},
 		{"a.json", `{"defaults": {"callTimeout": 3}, "mcpServers": {}}`, "defaults.callTimeout: must be a duration"},
@@ -55,6 +60,52 @@ func TestAFileThatCannotBeUsedSaysWhy(t *testing.T) {
 	if _, err := Load("testdata/roo.json", Options{Dialect: "vim"}); err == nil || !strings.Contains(err.Error(), "not one of mcpvisor, claude") {
 		t.Errorf("an unknown dialect: %v", err)
 	}
+}
+
+func TestSettingsWithoutServersAreAnEmptySet(t *testing.T) {
+	for name, content := range map[string]string{
+		".codex/config.toml":    `model = "x"`,
+		".gemini/settings.json": `{"ui": {"theme": "dark"}}`,
+		"opencode.json":         `{"agent": {"a": {"type": "b"}}, "model": "x"}`,
+		"settings.json":         `{"tab_size": 2}`,
+		".mcp.json":             `{}`,
+	} {
+		f := mustLoad(t, write(t, t.TempDir(), name, content), Options{})
+		if len(f.Entries) != 0 || len(f.Warnings) != 1 {
+			t.Fatalf("%s: entries %v, warnings %v", name, f.Entries, f.Warnings)
+		}
+		says(t, f.Warnings[0], "no MCP section")
+	}
+}
+
+func TestWhatItsHostAcceptsDisablesNothing(t *testing.T) {
+	const s = `"s": {"command": "x"}`
+	for _, c := range []struct {
+		name, content string
+		enabled       int
+	}{
+		{".mcp.json", `{"mcpServers": []}`, 0},
+		{".mcp.json", `{"mcpServers": {` + s + `, ` + s + `}}`, 1},
+		{".mcp.json", `{"mcpServers": {` + s + `}, "defaults": ["s"]}`, 1},
+		{".mcp.json", `{"mcpServers": {"s": {"url": "https://a.test", "headers": [], "auth": "none"}}}`, 1},
+		{".mcp.json", `{"mcpServers": {"s": {"command": "x", "env": {"A": "b"}, "environment": "test"}}}`, 1},
+		{".mcp.json", `{"mcpServers": {"s": {"command": "x", "logLevel": "trace", "keepAlive": true, "sampling": {}, "tools": 12}}}`, 1},
+		{"gemini-extension.json", `{"name": "a", "mcpServers": {"s": {"command": "${extensionPath}${/}x", "cwd": "${workspacePath}"}}}`, 1},
+		{"mcp.json", `{"mcpServers": {` + s + `}, "servers": {` + s + `}}`, 1},
+		{".vscode/settings.json", `{"mcp.servers": {` + s + `}}`, 1},
+		{"a.json", `{"mcp": {"enabled": false, "servers": {` + s + `}}}`, 0},
+	} {
+		f := mustLoad(t, write(t, t.TempDir(), c.name, c.content), Options{})
+		if len(f.Servers()) != c.enabled || slices.ContainsFunc(f.Entries, func(e Entry) bool { return e.Problem != nil }) {
+			t.Errorf("%s: %d are enabled of %v", c.content, len(f.Servers()), f.Entries)
+		}
+	}
+}
+
+func TestAListOfToolsInAnotherHostsFileIsAFilterThatIsAnnounced(t *testing.T) {
+	e, f := loadEntry(t, ".mcp.json", `{"command": "x", "tools": ["a"]}`, Options{})
+	equal(t, e.Server.Tools.Allow, []string{"a"})
+	says(t, f.Warnings[0], "the only tools allowed")
 }
 
 func TestOneBadEntryDisablesOnlyItself(t *testing.T) {

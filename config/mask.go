@@ -39,10 +39,13 @@ var (
 	// The name in name=value, Name: value and "name": "value".
 	assignment = regexp.MustCompile(`([\w.-]+)\\?["']?\s*[=:]\s*`)
 	// A flag and its value within one argument, as in a line for a shell.
-	inlineFlag = regexp.MustCompile(`(?:^|\s)(-[\w-]+)\s+("[^"]*"|'[^']*'|[^\s-]\S*)`)
-	wellKnown  = regexp.MustCompile(`\b((sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|ntn)[-_]|AKIA|AIza|eyJ|[Bb]earer )[\w.~+/=-]{8,}`)
-	longWord   = regexp.MustCompile(`[\w+=-]{20,}`)
-	variable   = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.()]*$`)
+	inlineFlag  = regexp.MustCompile(`(?:^|\s)(-[\w-]+)\s+("[^"]*"|'[^']*'|[^\s-]\S*)`)
+	wellKnown   = regexp.MustCompile(`\b((sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|ntn)[-_]|AKIA|AIza|eyJ|[Bb]earer )[\w.~+/=-]{8,}`)
+	longWord    = regexp.MustCompile(`[\w+=-]{20,}`)
+	imageTag    = regexp.MustCompile(`^:(latest|main|v?\d+\.[\d.]+)$`)
+	localPath   = regexp.MustCompile(`^(\.{0,2}/|[A-Za-z]:[\\/])[\w.@ -]+([\\/][\w.@ -]+)+$`)
+	aboutSecret = regexp.MustCompile(`(?i)^--no-|[-_](file|path|dir|mode|type|method|timeout|limit|port)$|max[-_]?\w*tokens$`)
+	variable    = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.()]*$`)
 )
 
 func (m masker) args(args []string) []string {
@@ -58,8 +61,11 @@ func (m masker) args(args []string) []string {
 }
 
 func takesSecret(flag string) bool {
-	return strings.HasPrefix(flag, "-") && !strings.ContainsAny(flag, "= ") && secret.Suspect(flag)
+	return strings.HasPrefix(flag, "-") && !strings.ContainsAny(flag, "= ") && namesSecret(flag)
 }
+
+// namesSecret is false of a name that only speaks of a secret, as --auth-mode and --key-file do.
+func namesSecret(name string) bool { return secret.Suspect(name) && !aboutSecret.MatchString(name) }
 
 // line masks one argument, which may hold a whole command line.
 func (m masker) line(s string) string {
@@ -73,10 +79,13 @@ func (m masker) line(s string) string {
 	// Where such a value ends cannot be told, so the rest goes with it. URLs have been seen to.
 	outside := embeddedURL.ReplaceAllStringFunc(s, func(u string) string { return strings.Repeat("/", len(u)) })
 	for _, at := range assignment.FindAllStringSubmatchIndex(outside, -1) {
-		if secret.Suspect(s[at[2]:at[3]]) && at[1] < len(s) {
+		if namesSecret(s[at[2]:at[3]]) && at[1] < len(s) && !imageTag.MatchString(s[at[3]:]) {
 			s = s[:at[1]] + secret.Masked
 			break
 		}
+	}
+	if localPath.MatchString(s) { // a directory often has a random name
+		return wellKnown.ReplaceAllString(s, secret.Masked)
 	}
 	return maskKeys(s)
 }
@@ -102,9 +111,22 @@ func isRandom(s string) bool {
 	return changes > 4
 }
 
-var plainSegment = regexp.MustCompile(`^(.{0,7}|[@.]?[A-Za-z][a-z]{0,15}([-_.][A-Za-z][a-z]{0,15})*([-_.]?v?\d{1,2})?)$`)
+// A word is in one case, or capitalised, or an acronym, and may end in a small number.
+const plainWord = `([a-z]{1,16}|[A-Z]{1,5}|[a-z]{0,12}([A-Z][a-z]{2,15}){1,5}[A-Z]{0,4})\d{0,2}|v?\d{1,4}`
 
-// maskURL hides the user, the query's values, the fragment, and each segment of the
+var (
+	plainSegment = regexp.MustCompile(`^[@.]?(` + plainWord + `)([-_.@](` + plainWord + `))*$`)
+	// Any name may be a secret's, so a query's value is shown only if it is known not to be one.
+	plainQuery = regexp.MustCompile(`(?i)^([\w-]+=(true|false|[01])|(transport(type)?|features|tools(ets)?|mode|sslmode|version)=[\w,.-]*)$`)
+)
+
+func readsAsWords(segment string) bool {
+	name, _, _ := strings.Cut(strings.TrimPrefix(segment, "@"), "@") // a version may follow
+	madeUp := secret.Suspect(name) && strings.ContainsFunc(name, func(r rune) bool { return unicode.IsUpper(r) || unicode.IsDigit(r) })
+	return len(segment) < 8 || (plainSegment.MatchString(segment) && !isRandom(name) && !madeUp)
+}
+
+// maskURL hides the user, most of the query's values, the fragment, and each segment of the
 // path that does not read as words.
 func maskURL(raw string) string {
 	var b strings.Builder
@@ -127,7 +149,7 @@ func maskURL(raw string) string {
 	raw, query, hasQuery := strings.Cut(raw, "?")
 	segments := strings.Split(raw, "/")
 	for i := 1; i < len(segments); i++ {
-		if !plainSegment.MatchString(segments[i]) || (i > 1 && secret.Suspect(segments[i-1]) && len(segments[i]) > 3) {
+		if !readsAsWords(segments[i]) || (i > 1 && secret.Suspect(segments[i-1]) && len(segments[i]) > 3) {
 			segments[i] = secret.Masked
 		}
 	}
@@ -135,6 +157,9 @@ func maskURL(raw string) string {
 	if hasQuery {
 		pairs := strings.Split(query, "&")
 		for i, pair := range pairs {
+			if plainQuery.MatchString(pair) {
+				continue
+			}
 			pairs[i] = secret.Masked
 			if name, value, _ := strings.Cut(pair, "="); strings.Trim(value, "=") != "" {
 				pairs[i] = name + "=" + secret.Masked

@@ -34,8 +34,13 @@ func (d *draft) tools(n *node) {
 				d.toolSettings(d.literal(name), tool)
 			}
 		}
+	case n.kind == number:
+		d.warn(n, "is a number, and is ignored")
 	default:
 		d.allowTools(n)
+		if allowed := d.server.Tools.Allow; d.dialect != MCPVisor && len(allowed) > 0 && !slices.Contains(allowed, "*") {
+			d.warn(n, `is taken as the only tools allowed, though its host may ignore it: remove it, or write {"allow": [...]}`)
+		}
 	}
 }
 

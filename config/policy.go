@@ -39,7 +39,7 @@ var policyKeys = keys{
 	"failOnExpiry":  func(d *draft, n *node) { d.server.Policy.FailOnExpiry = d.flag(n) },
 	"standby":       func(d *draft, n *node) { d.server.Policy.Standby = d.flag(n) },
 	"maxDepth":      (*draft).maxDepth,
-	"keepAlive":     (*draft).keepAlive,
+	"keepAlive":     lenient((*draft).keepAlive),
 	"backoffJitter": (*draft).backoffJitter,
 	"replay":        (*draft).replay,
 }

@@ -153,7 +153,7 @@ func (d *draft) variableName(n *node) string {
 }
 
 func (d *draft) env(n *node) {
-	if !d.claim("env", n) || (n.kind == list && len(n.children) == 0) {
+	if !d.claim("env", n) {
 		return
 	}
 	for _, m := range d.members(n, exactly) {

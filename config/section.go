@@ -1,7 +1,9 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -17,8 +19,11 @@ var sections = []section{
 	{[]string{"context_servers"}, []Dialect{Zed}},
 	{[]string{"servers"}, []Dialect{VSCode}},
 	{[]string{"mcp", "servers"}, []Dialect{VSCode, OpenCode, Rho}},
+	{[]string{"mcp.servers"}, []Dialect{VSCode}},
 	{[]string{"mcp"}, []Dialect{OpenCode}},
 }
+
+const notAnObject = "must be an object with a member for each server, not %v"
 
 // A find is a section that a file has.
 type find struct {
@@ -73,7 +78,8 @@ func (r *reader) locate(root *node, isTOML bool) (*node, *Problem) {
 	}
 	found := findSections(root, host)
 	if len(found) == 0 {
-		return nil, r.noSection(root)
+		r.dialect = cmp.Or(host, MCPVisor)
+		return &node{kind: object}, r.noSection(root, host)
 	}
 	filled := slices.DeleteFunc(slices.Clone(found), func(f find) bool { return !f.hasServers() })
 	if len(filled) > 0 {
@@ -83,7 +89,7 @@ func (r *reader) locate(root *node, isTOML bool) (*node, *Problem) {
 	chosen := found[max(own, 0)]
 	for _, other := range filled {
 		switch {
-		case other.servers == chosen.servers:
+		case other.servers.equals(chosen.servers):
 		case own < 0:
 			return nil, r.problem(other.servers, "there are also servers under %q, on line %d: keep one of the two, or name the file's dialect", chosen.servers.path(), chosen.servers.line)
 		default:
@@ -95,8 +101,8 @@ func (r *reader) locate(root *node, isTOML bool) (*node, *Problem) {
 			return nil, problem
 		}
 	}
-	if !chosen.servers.is(object) && !chosen.servers.is(null) {
-		return nil, r.problem(chosen.servers, "must be an object with a member for each server, not %v", chosen.servers.kind)
+	if n := chosen.servers; n.kind != object && !n.isEmpty() {
+		return nil, r.problem(chosen.servers, notAnObject, chosen.servers.kind)
 	}
 
 	if own >= 0 || r.options.Dialect != "" {
@@ -148,17 +154,31 @@ func (f find) hostByShape(root *node, isTOML bool) Dialect {
 
 var sectionNames = []string{"mcpServers", "servers", "context_servers", "mcp_servers", "mcp"}
 
-func (r *reader) noSection(root *node) *Problem {
+// noSection tells a host's settings that have no servers, as after the last one
+// was removed, from a file that is broken or the wrong one.
+func (r *reader) noSection(root *node, host Dialect) *Problem {
 	if isServer(root) && root.get("command") != nil {
 		return r.problem(root, `this is one server without a name: put it in {"mcpServers": {"NAME": ...}}`)
 	}
 	for _, n := range root.members() {
-		if !slices.ContainsFunc(n.members(), isServer) {
+		if !slices.ContainsFunc(n.children, isServer) {
 			continue
 		}
-		if meant := closest(n.key, sectionNames); meant != "" {
+		if meant := closest(n.key, sectionNames); meant != "" && n.kind == list {
+			return r.problem(n, notAnObject, n.kind)
+		} else if meant != "" {
 			return r.problem(n, "the file has no MCP section: did you mean %q?", meant)
 		}
 	}
-	return &Problem{Message: fmt.Sprintf("the file has no MCP section: servers belong under one of %s", strings.Join(sectionNames, ", "))}
+	problem := &Problem{Path: r.path, Message: fmt.Sprintf("the file has no MCP section: servers belong under one of %s", strings.Join(sectionNames, ", "))}
+	name := strings.ToLower(filepath.Base(r.absolute))
+	isSettings := host != "" || strings.Contains(name, "settings") || strings.HasSuffix(name, "config.toml")
+	if strings.Contains(name, "mcp") { // it has no other purpose, so what it holds is misplaced
+		isSettings = root.isEmpty()
+	}
+	if !isSettings || host == MCPVisor || root.kind != object {
+		return problem
+	}
+	r.warnings = append(r.warnings, problem)
+	return nil
 }

@@ -36,6 +36,18 @@ func alike(read func(*draft, *node), names ...string) keys {
 	return group
 }
 
+// lenient is for a key that only tunes a server, and that other programs use for
+// other things. In another host's file, a value that does not fit is passed over.
+func lenient(read func(*draft, *node)) func(*draft, *node) {
+	return func(d *draft, n *node) {
+		fault, server := d.fault, d.server
+		if read(d, n); d.fault != fault && d.dialect != MCPVisor {
+			d.warn(n, "is ignored: %s", d.fault.Message)
+			d.fault, d.server = fault, server
+		}
+	}
+}
+
 func ignore(*draft, *node) {}
 
 const unknownKeyLike = "is not a known key, and is ignored: did you mean %q?"
@@ -60,7 +72,7 @@ func (d *draft) object(n *node, t table) {
 
 // members returns an object's, each once. Two are the same if their keys have one identity.
 func (d *draft) members(n *node, identity func(string) string) []*node {
-	if n.kind != object {
+	if n.kind != object && !n.isEmpty() { // some programs write an empty object as []
 		d.fail(n, "must be an object, not %v", n.kind)
 		return nil
 	}

@@ -45,6 +45,11 @@ func (n *node) add(key string, line int) *node {
 
 func (n *node) is(k kind) bool { return n != nil && n.kind == k }
 
+// isEmpty reports whether a node is null, or a list or an object with nothing in it.
+func (n *node) isEmpty() bool {
+	return n.kind == null || (n.kind >= list && len(n.children) == 0)
+}
+
 // members returns an object's, and none for anything else.
 func (n *node) members() []*node {
 	if !n.is(object) {

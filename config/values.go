@@ -145,7 +145,7 @@ func (d *draft) hostDuration(n *node, unit time.Duration) time.Duration {
 		if n.kind == number && len(n.text) <= 10 {
 			shown = n.text
 		}
-		d.fail(n, `is ambiguous: some hosts mean seconds and others milliseconds, and this file's name does not tell which. `+
+		d.warn(n, `is ambiguous, so the default applies: some hosts mean seconds and others milliseconds, and this file's name does not tell which. `+
 			`Write "callTimeout": "%[1]ss" or "%[1]sms" instead, or name the file's dialect (seconds: cline, roo, zed; milliseconds: claude, gemini)`, shown)
 	default:
 		return max(time.Duration(math.Round(min(f*float64(unit), float64(forever)))), 1)

@@ -61,7 +61,13 @@ func (l listing[T]) gather(ctx context.Context, a *app, entries []config.Entry) 
 	items := make([][]T, len(entries))
 	err := a.supervise(supervisor.Options{}, func(sup *supervisor.Supervisor) error {
 		var failed atomic.Bool
+		// A bad entry disables only itself, so it is a failure only if no other is left.
+		anyEnabled := slices.ContainsFunc(entries, func(e config.Entry) bool { return e.Enabled })
 		a.visitAll(sup, entries, func(i int, entry config.Entry) {
+			if entry.Problem != nil && anyEnabled {
+				a.warn(entry.Problem.Error())
+				return
+			}
 			v := visitServer(ctx, sup, entry, func(ctx context.Context, s *supervisor.Session) (err error) {
 				items[i], err = l.fetch(ctx, s)
 				return err
@@ -69,7 +75,12 @@ func (l listing[T]) gather(ctx context.Context, a *app, entries []config.Entry) 
 			for _, item := range withheldFrom(v.status) {
 				a.warn(fmt.Sprintf("%s: %v", entry.Server.Name, item))
 			}
-			if v.err != nil && !errors.Is(v.err, errDisabled) && !errors.Is(v.err, errInterrupted) {
+			switch {
+			case errors.Is(v.err, errDisabled):
+				if !anyEnabled {
+					a.warn(fmt.Sprintf("%s: %v", entry.Server.Name, v.err))
+				}
+			case v.err != nil && !errors.Is(v.err, errInterrupted):
 				failed.Store(true)
 				a.note("%s %v", a.stderr.paint(red, entry.Server.Name+" failed:"), a.explain(v))
 			}
