@@ -255,7 +255,7 @@ func nothingLeft(h *history, violated complaint) {
 func noSecrets(h *history, violated complaint) {
 	for line := range strings.Lines(string(h.output)) {
 		if strings.Contains(line, secret) {
-			violated("a call's arguments are in a log or a status: %s", line)
+			violated("a call's arguments are in a log, an event or a status: %s", line)
 		}
 	}
 	for _, n := range h.notes {

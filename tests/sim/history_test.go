@@ -24,7 +24,7 @@ type history struct {
 	reports   []report
 	faults    []*injection
 	notes     []note // for a reader; they hold the text of every error and event
-	output    []byte // logs and status
+	output    []byte // logs, events and status
 
 	closeDue, closed time.Time
 	surprises        []string // errors and panics that no fault accounts for

@@ -27,7 +27,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 )
 
 var (
@@ -100,13 +99,6 @@ func TestSeedMakesTheSamePlanEachTime(t *testing.T) {
 	}
 }
 
-func TestGoroutineThatOutlivesItsBubbleIsFound(t *testing.T) {
-	left := inBubble(t, func() { go func() { select {} }() })
-	if !strings.Contains(left, t.Name()) {
-		t.Errorf("left behind: %q", left)
-	}
-}
-
 func simulate(t *testing.T, seed uint64) *history {
 	returned := false
 	defer func() {
@@ -115,44 +107,10 @@ func simulate(t *testing.T, seed uint64) *history {
 		}
 	}()
 	h := new(history)
-	h.leaked = inBubble(t, func() { newWorld(newPlan(seed), h).play() })
+	left := inBubble(t, func() { newWorld(newPlan(seed), h).play() })
+	h.leaked += left
 	returned = true
 	return h
-}
-
-// inBubble runs f on simulated time, and returns the stacks of the goroutines that it leaves.
-func inBubble(t *testing.T, f func()) (left string) {
-	var bubble string
-	defer func() {
-		if deadlock := recover(); deadlock != nil {
-			left = fmt.Sprint(deadlock)
-			for stack := range strings.SplitSeq(stacks(true), "\n\n") {
-				if bubbleOf(stack) == bubble {
-					left += "\n\n" + stack
-				}
-			}
-		}
-	}()
-	synctest.Test(t, func(*testing.T) {
-		bubble = bubbleOf(stacks(false))
-		f()
-	})
-	return ""
-}
-
-func stacks(all bool) string {
-	for size := 4 << 10; ; size *= 4 {
-		buffer := make([]byte, size)
-		if n := runtime.Stack(buffer, all); n < size {
-			return string(buffer[:n])
-		}
-	}
-}
-
-func bubbleOf(stack string) string {
-	header, _, _ := strings.Cut(stack, "]")
-	_, bubble, _ := strings.Cut(header, "synctest bubble ")
-	return bubble
 }
 
 type totals struct {

@@ -122,6 +122,7 @@ func newWorld(p plan, h *history) *world {
 
 func (w *world) watch(events <-chan messages.Event) {
 	for event := range events {
+		_, _ = fmt.Fprintf(w, "%+v\n", event)
 		name := event.From().Server
 		s := w.servers[slices.IndexFunc(w.servers, func(s *server) bool { return s.name == name })]
 		switch e := event.(type) {
@@ -207,6 +208,8 @@ func (w *world) close() {
 	w.note("host", "Close returned %v", err)
 	w.write(func() { w.history.closed = time.Now() })
 	w.complain(err)
+	left := lingering()
+	w.write(func() { w.history.leaked = left })
 }
 
 // end stops what is the host's own, and completes the history.
@@ -306,7 +309,7 @@ func (s *server) demandRecovery() {
 	c := s.call(context.Background(), trial)
 	time.Sleep(maxCallTime)
 	h := s.handle()
-	fmt.Fprintf(s, "%+v\n", h.Status())
+	_, _ = fmt.Fprintf(s, "%+v\n", h.Status())
 	s.write(func() {
 		s.record.trial, s.record.level = c.id, string(h.level)
 		s.record.subscribed = slices.Sorted(maps.Keys(h.subscribed))

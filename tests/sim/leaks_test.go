@@ -1,0 +1,85 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/rs/zerolog"
+
+	"github.com/mcpvisor/mcpvisor/supervisor"
+)
+
+func TestGoroutineThatOutlivesItsBubbleIsFound(t *testing.T) {
+	left := inBubble(t, func() { go func() { select {} }() })
+	if !strings.Contains(left, t.Name()) {
+		t.Errorf("left behind: %q", left)
+	}
+}
+
+func TestSupervisorsGoroutineIsFoundUntilItEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sup, err := supervisor.New(supervisor.Options{Logger: zerolog.New(io.Discard)})
+		open := lingering()
+		if err := errors.Join(err, sup.Close(t.Context())); err != nil {
+			t.Fatal(err)
+		}
+		if closed := lingering(); !strings.Contains(open, "internal/logs.") || closed != "" {
+			t.Errorf("before Close:\n%s\nafter it:\n%s", open, closed)
+		}
+	})
+}
+
+// inBubble runs f on simulated time, and returns the stacks of the goroutines that it leaves.
+func inBubble(t *testing.T, f func()) (left string) {
+	var bubble string
+	defer func() {
+		if deadlock := recover(); deadlock != nil {
+			left = fmt.Sprint(deadlock) + "\n\n" + strings.Join(goroutinesOf(bubble), "\n\n")
+		}
+	}()
+	synctest.Test(t, func(*testing.T) {
+		bubble = bubbleOf(stacks(false))
+		f()
+	})
+	return ""
+}
+
+// lingering returns the stacks of the supervisor's goroutines in this bubble. The
+// end of the bubble would miss one that outlives Close, and then ends by itself.
+func lingering() string {
+	synctest.Wait()
+	all := goroutinesOf(bubbleOf(stacks(false)))
+	callbackIsStuck := slices.ContainsFunc(all, func(stack string) bool {
+		return strings.Contains(stack, "tests/sim.") && strings.Contains(stack, "internal/guard.")
+	})
+	return strings.Join(slices.DeleteFunc(all, func(stack string) bool {
+		has := func(frame string) bool { return strings.Contains(stack, frame) }
+		return has("tests/sim.") || has("mcpvisor/chaos.") || has("synctest.Run") || has("synctest.Test") ||
+			has("actor.NewThrottle") || callbackIsStuck && has("guard.Finish")
+	}), "\n\n")
+}
+
+func goroutinesOf(bubble string) []string {
+	return slices.DeleteFunc(strings.Split(stacks(true), "\n\n"), func(stack string) bool { return bubbleOf(stack) != bubble })
+}
+
+func stacks(all bool) string {
+	for size := 4 << 10; ; size *= 64 {
+		buffer := make([]byte, size)
+		if n := runtime.Stack(buffer, all); n < size {
+			return string(buffer[:n])
+		}
+	}
+}
+
+func bubbleOf(stack string) string {
+	header, _, _ := strings.Cut(stack, "]")
+	_, bubble, _ := strings.Cut(header, "synctest bubble ")
+	return bubble
+}
