@@ -86,6 +86,9 @@ func (s *session) connected(m *mail.Connected) {
 			return
 		}
 		s.tell(m)
+		if s.conn.Outdated(messages.Tools) { // the keeper forgets what it was told before Connected
+			s.tell(&mail.Changed{From: s.from, List: messages.Tools})
+		}
 		s.stopKeepAlive()
 		s.armKeepAlive()
 		s.doubtIfOverdue(&m.Tools)

@@ -17,11 +17,12 @@ const vouchTimeout, nudgeAfter = 2 * time.Second, 50 * time.Millisecond
 type standby struct {
 	waits     bool
 	hello     *mail.Connected // held back, once it has started
-	promotion *mail.Promote   // once it is needed
+	since     time.Time
+	promotion *mail.Promote // once it is needed
 }
 
 func (s *session) standBy(hello *mail.Connected) {
-	s.standby.hello = hello
+	s.standby.hello, s.standby.since = hello, time.Now()
 	s.tell(&mail.StandingBy{From: s.from})
 	s.armKeepAlive()
 	s.takeOver()
@@ -37,7 +38,7 @@ func (s *session) takeOver() {
 	if s.standby.hello == nil || s.standby.promotion == nil || s.life.Err() != nil {
 		return
 	}
-	hello, standing := *s.standby.hello, s.standby.promotion.Standing
+	hello, since, standing := *s.standby.hello, s.standby.since, s.standby.promotion.Standing
 	s.standby = standby{}
 	s.task(func() any {
 		before, _ := s.conn.Heard()
@@ -49,6 +50,10 @@ func (s *session) takeOver() {
 		s.restore(s.life, standing)
 		if hello.Tools.Err != nil || s.conn.Outdated(messages.Tools) {
 			hello.Tools = *s.fetch(s.life, messages.Tools)
+		} else {
+			aged := *hello.Tools.Listing // the keeper counts its time from now
+			aged.TTL -= time.Since(since)
+			hello.Tools.Listing = &aged
 		}
 		return &hello
 	})

@@ -142,6 +142,8 @@ func (k *keeper) replied(c *call, m *mail.Finished) {
 		k.fail(c, fmt.Errorf("%w: the server wants input, but says not what, or not in a version that has such results", messages.ErrProtocol))
 	case wantsInput && !c.manual:
 		k.askRound(c, round)
+	case c.goal == goalAside && c.method != "ping" && c.session != k.session:
+		k.pursue(c) // granted too late for the standby that has taken over to be told
 	default:
 		k.standing.remember(c.params)
 		k.settle(c, outcome{result: m.Result})

@@ -24,10 +24,10 @@ type pair struct {
 	sessions []*chaos.Memory
 }
 
-func withStandby(t *testing.T, era chaos.Era) *pair {
+func withStandby(t *testing.T, era chaos.Era, sending ...mcp.Middleware) *pair {
 	p := &pair{script: everything(era)}
 	p.script.SlowStart = time.Second
-	p.rig = add(t, newSupervisor(t, supervisor.Options{}), p.describe(), chaos.NewMemory(chaos.Script{}).Server)
+	p.rig = add(t, newSupervisor(t, supervisor.Options{SendingMiddleware: sending}), p.describe(), chaos.NewMemory(chaos.Script{}).Server)
 	pass(time.Minute)
 	equal(t, "a standby is ready", p.Status().Standby, true)
 	return p
@@ -147,4 +147,64 @@ func TestPlannedReplacementWithAStandbyPausesNoCall(t *testing.T) {
 			})
 		})
 	}
+}
+
+// lateAfter holds back the outcome of each request of a method, once the server has given it.
+func lateAfter(method string, delay time.Duration) mcp.Middleware {
+	return func(next mcp.MethodHandler) mcp.MethodHandler {
+		return func(ctx context.Context, m string, req mcp.Request) (mcp.Result, error) {
+			if m == method {
+				defer time.Sleep(delay)
+			}
+			return next(ctx, m, req)
+		}
+	}
+}
+
+func TestStandbysListingAgesWhileItWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := withStandby(t, chaos.Modern)
+		changed := p.script
+		changed.ExtraTools = 1
+		before := len(p.tools())
+		must(t, p.session(2).Set(changed))
+		pass(2 * changed.TTL)
+		p.session(1).Kill()
+		pass(time.Millisecond)
+		equal(t, "tools", len(p.tools()), before+1)
+	})
+}
+
+func TestChangeAnnouncedJustAfterTheFirstListingIsFollowed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		options := supervisor.Options{SendingMiddleware: []mcp.Middleware{lateAfter("tools/list", time.Second)}}
+		server := mcp.NewServer(&mcp.Implementation{Name: "growing"}, nil)
+		grow := func(name string) {
+			server.AddTool(&mcp.Tool{Name: name, InputSchema: map[string]any{"type": "object"}}, nil)
+		}
+		grow("first")
+		session, err := newSupervisor(t, options).Add(supervisor.Server{Name: "growing", Transport: transport.Func(func(ctx context.Context) (mcp.Transport, error) {
+			ours, theirs := mcp.NewInMemoryTransports()
+			_, err := server.Connect(context.WithoutCancel(ctx), theirs, nil)
+			return ours, err
+		})})
+		must(t, err)
+		pass(time.Second / 2)
+		grow("second")
+		pass(time.Minute)
+		equal(t, "tools", session.Status().Listings[messages.Tools].Items, 2)
+	})
+}
+
+func TestSubscriptionGrantedAsTheStandbyTakesOverReachesIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := withStandby(t, chaos.Legacy, lateAfter("resources/subscribe", 100*time.Millisecond))
+		subscribed := make(chan error, 1)
+		go func() { subscribed <- p.Subscribe(t.Context(), &mcp.SubscribeParams{URI: "chaos://a"}) }()
+		synctest.Wait()
+		p.session(1).Kill()
+		must(t, <-subscribed)
+		pass(time.Minute)
+		equal(t, "subscriptions", p.session(2).Ledger().Count(chaos.Entry{Kind: chaos.Subscribe}), 1)
+	})
 }

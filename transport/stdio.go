@@ -133,7 +133,7 @@ type pacedWriter struct {
 }
 
 func (w *pacedWriter) Write(p []byte) (int, error) {
-	defer w.chatter.Take(1 + len(p)>>10)
+	defer w.chatter.Take(len(p))
 	return w.to.Write(p)
 }
 

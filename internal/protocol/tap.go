@@ -215,11 +215,12 @@ func (t *tap) next() (jsonrpc.Message, error) {
 			t.conn.noteGap()
 		}
 		var pass jsonrpc.Message
+		var size int
 		switch m := frame.Message.(type) {
 		case *jsonrpc.Response:
-			pass = t.reply(m)
+			pass, size = t.reply(m), len(m.Result)
 		case *jsonrpc.Request:
-			if m.IsCall() {
+			if size = len(m.Params); m.IsCall() {
 				pass = t.admit(m, frame.Cause)
 			} else {
 				pass = t.notice(m)
@@ -229,7 +230,7 @@ func (t *tap) next() (jsonrpc.Message, error) {
 			return pass, nil
 		}
 		if t.life.Err() == nil {
-			t.chatter.Take(1)
+			t.chatter.Take(size)
 		}
 	}
 }

@@ -8,8 +8,10 @@ import (
 // All of a supervisor's servers together get one turn of chatter each turnTime.
 const (
 	turnTime = time.Millisecond
-	// A turn is this many messages that are not replies, or kibibytes of stderr.
+	// A turn is this many messages that answer no request. Each kibibyte counts as one more.
 	turnSize = 256
+	// maxTurns bounds what one large message costs, since the others queue behind it.
+	maxTurns = 8
 )
 
 // A Pacer keeps servers that flood from taking the host's processors, on which
@@ -24,18 +26,21 @@ type Pacer struct {
 type Chatter struct {
 	*Pacer
 	taken int
+	since time.Time // when that turn began
 }
 
-// Take counts n more, and waits for another turn if this one is used up.
-func (c *Chatter) Take(n int) {
-	if c.taken += n; c.taken < turnSize || c.Pacer == nil {
+// Take counts a message of size bytes, and waits for another turn if this one is
+// used up. The time that the turn lasted counts as waited, so a reader that takes
+// less than its share never waits behind those that flood.
+func (c *Chatter) Take(size int) {
+	if c.taken += 1 + size>>10; c.taken < turnSize || c.Pacer == nil {
 		return
 	}
-	c.taken = 0
 	c.mu.Lock()
 	now := time.Now()
-	wait := max(c.next.Sub(now), 0)
-	c.next = now.Add(wait + turnTime)
+	queue := max(c.next.Sub(now), 0) + time.Duration(min(c.taken/turnSize, maxTurns))*turnTime
+	c.next = now.Add(queue)
 	c.mu.Unlock()
-	time.Sleep(wait)
+	time.Sleep(queue - now.Sub(c.since))
+	c.taken, c.since = 0, time.Now()
 }

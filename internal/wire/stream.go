@@ -94,10 +94,10 @@ func (s *Stream) Receive() (Frame, error) {
 		case len(bytes.TrimSpace(piece)) > 0:
 			if s.decoded = s.limits.Decode(nil, bytes.Clone(piece)); len(s.decoded) == 0 {
 				s.output.Skip(piece)
-				s.chatter.Take(1 + len(piece)>>10)
+				s.chatter.Take(len(piece))
 			}
 		default:
-			s.chatter.Take(1)
+			s.chatter.Take(len(piece))
 		}
 	}
 	msg := s.decoded[0]
