@@ -105,6 +105,17 @@ func TestActorsPingRefreshAndListOvertakeItsCall(t *testing.T) {
 	})
 }
 
+func TestActorsCallEndsWithItsContext(t *testing.T) {
+	inBothEras(t, func(t *testing.T, era chaos.Era) {
+		_, a := withActor(t, era, slog.DiscardHandler)
+		call, began := toolCall("a", "hang"), time.Now()
+		call.Context = within(t, time.Second)
+		a.send(call)
+		failedWith(t, receive[*messages.Result](t, a).Err, messages.Unknown, context.DeadlineExceeded)
+		equal(t, "time", time.Since(began), time.Second)
+	})
+}
+
 func TestActorThatStopsCancelsItsCalls(t *testing.T) {
 	inBothEras(t, func(t *testing.T, era chaos.Era) {
 		r, a := withActor(t, era, slog.DiscardHandler)

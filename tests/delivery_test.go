@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -92,6 +94,46 @@ func TestCallThatWasSentOnceIsNeverNotSent(t *testing.T) {
 		(<-replayed).failed(t, messages.Unknown, messages.ErrBreakerOpen)
 		(<-waiting).failed(t, messages.NotSent, messages.ErrBreakerOpen)
 		equal(t, "requests for b", r.requests("b"), 0)
+	})
+}
+
+func TestReplayThatIsNeverWrittenLeavesItsCallUnknown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var crashed, deaf atomic.Bool
+		_, s := handWritten(t, false, supervisor.Policy{Replay: supervisor.ReplayAlways}, func(p *peer, method string) bool {
+			switch {
+			case deaf.Load(): // later sessions never start
+				return true
+			case method == "tools/call":
+				crashed.Store(true)
+				p.die()
+			case method == "tools/list" && crashed.Load():
+				deaf.Store(true)
+				p.say(`"result":{"tools":[{"name":"x","inputSchema":{"type":"object"}}]}`)
+				time.Sleep(time.Second) // the replay's write waits for a reader
+				p.die()
+			}
+			return false
+		})
+		failedWith(t, errorOf(s.CallTool(within(t, 10*time.Second), toolX)), messages.Unknown, context.DeadlineExceeded)
+		equal(t, "the second session came to its listing", deaf.Load(), true)
+	})
+}
+
+func TestCallIsNotReplayedIfTheNextSessionNoLongerCallsItSafe(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var calls atomic.Int32
+		_, s := handWritten(t, false, supervisor.Policy{}, func(p *peer, method string) bool {
+			if method == "tools/call" && calls.Add(1) == 1 {
+				p.die()
+			} else if method == "tools/list" {
+				p.say(fmt.Sprintf(`"result":{"tools":[{"name":"x","inputSchema":{"type":"object"},"annotations":{"readOnlyHint":%v}}]}`, calls.Load() == 0))
+			}
+			return method == "tools/list"
+		})
+		failedWith(t, errorOf(s.CallTool(t.Context(), toolX)), messages.Unknown, messages.ErrConnectionLost)
+		equal(t, "requests", calls.Load(), 1)
+		equal(t, "the generation that it had waited for", s.Status().Generation, 2)
 	})
 }
 

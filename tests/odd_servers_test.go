@@ -104,7 +104,8 @@ func TestServerThatStopsReadingAfterTheHandshakeIsReplaced(t *testing.T) {
 		done := make(chan error, 1)
 		go func() { done <- sup.Close(within(t, time.Second)) }()
 		select {
-		case <-done:
+		case err := <-done:
+			must(t, err)
 		case <-time.After(time.Hour):
 			t.Error("Close(1s) has not returned after 1h")
 		}
