@@ -64,7 +64,7 @@ func (e *CallError) Unwrap() error { return e.Err }
 var (
 	// ErrClosed: the server was removed, or the supervisor closed.
 	ErrClosed = errors.New("closed")
-	// ErrOverloaded: the server's queue is full.
+	// ErrOverloaded: the server's queue is full, or there is no room for a key's session.
 	ErrOverloaded = errors.New("overloaded")
 	// ErrBreakerOpen: the server has failed too often. See [BreakerError].
 	ErrBreakerOpen = errors.New("breaker open")

@@ -1,6 +1,10 @@
 package messages
 
-import "time"
+import (
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+)
 
 // An Event is something that happened to a server: a pointer to one of the
 // types below, which all readers share. Later releases add kinds, so ignore those that you do not know.
@@ -12,7 +16,9 @@ type Event interface {
 
 // Origin is the part that all events share.
 type Origin struct {
-	Server     string
+	Server string
+	// Key is whose session it is, or empty for the server's own.
+	Key        string
 	Generation uint64
 	Time       time.Time
 }
@@ -64,6 +70,47 @@ type ResourceUpdated struct {
 type UpdatesMissed struct {
 	Origin
 	URIs []string
+}
+
+// Retired reports that a session is being ended on purpose, and with it whatever
+// the server held in memory. For a keyed session that is removed, it comes at the end.
+type Retired struct {
+	Origin
+	Reason Reason
+	// Err is its last failure, if it had any, and Stderr the tail of what it wrote there.
+	Err    error
+	Stderr string
+}
+
+// Reason says why a session is [Retired].
+type Reason string
+
+// After the first three the next session has the same subscriptions and log
+// level. The others remove a key's session altogether.
+const (
+	// Unused: it had no call for Policy.IdleTimeout. The next starts on demand.
+	Unused Reason = "unused"
+	// TooOld: it passed Policy.MaxAge.
+	TooOld Reason = "too-old"
+	// TooLarge: it passed Policy.MaxMemoryBytes.
+	TooLarge Reason = "too-large"
+
+	// Dead: it was down, and no call had asked for it lately.
+	Dead Reason = "dead"
+	// Abandoned: no call had asked for it in a long time.
+	Abandoned Reason = "abandoned"
+	// Evicted: it was the longest idle when another key needed room.
+	Evicted Reason = "evicted"
+	// Released: the host released the key, or removed the server.
+	Released Reason = "released"
+	// Reconfigured: the server's description changed.
+	Reconfigured Reason = "reconfigured"
+)
+
+// Logged carries a server's log message that came while it had no call. Its Data is a json.RawMessage.
+type Logged struct {
+	Origin
+	Params *mcp.LoggingMessageParams
 }
 
 // CallReplayed reports that a call which may have run is being sent again.

@@ -10,7 +10,7 @@ type State string
 
 // The states of a server.
 const (
-	// Idle: a lazy server has not been needed yet.
+	// Idle: there is no session until one is needed.
 	Idle State = "idle"
 	// Starting: a session is connecting. Calls wait.
 	Starting State = "starting"
@@ -56,7 +56,9 @@ const (
 // secrets masked, but may hold control characters: escape it before showing it.
 type Status struct {
 	Server string
-	State  State
+	// Key is whose session it is, or empty for the server's own.
+	Key   string
+	State State
 	// Generation numbers the session, in the order of their starts. When it changes, whatever
 	// the server held in memory is gone.
 	Generation uint64

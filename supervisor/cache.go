@@ -24,7 +24,7 @@ func (s *Supervisor) ClearCache() error { return s.cache.Clear() }
 // if that cannot be known. It may block, so the keeper's actor never calls it.
 func (s *setup) cacheKey() string {
 	dialer, ok := s.config.Dialer.(wire.Identifiable)
-	if !ok || s.options.CacheTTL < 0 || len(s.config.Sending) > 0 {
+	if !ok || s.config.Key != "" || s.options.CacheTTL < 0 || len(s.config.Sending) > 0 {
 		return ""
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), identityWait)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/asynkron/protoactor-go/actor"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -39,12 +40,17 @@ type call struct {
 	list         messages.List
 	invalid      error // why it cannot be made
 
-	// The outcome goes to reply, or to sender as the result of request.
-	reply   chan outcome
-	sender  *sender
-	request messages.Request
+	relay *protocol.Relay
 
-	// The rest belongs to the keeper.
+	// The outcome goes to reply, or to from as the result of request.
+	reply   chan outcome
+	from    *actor.PID
+	request messages.Request
+	// routed says that the server's own keeper has passed it on to the usher.
+	routed bool
+
+	// The rest belongs to the keeper that admits it.
+	sender  *sender
 	keeper  *keeper
 	params  mcp.Params // of the next attempt
 	number  uint64     // in order of arrival
@@ -80,6 +86,7 @@ type call struct {
 type outcome struct {
 	result  mcp.Result
 	listing *protocol.Listing
+	shelf   *shelf // with a listing
 	err     error
 }
 
@@ -94,7 +101,7 @@ func newCall(ctx context.Context, g goal) *call {
 	if ctx == nil {
 		ctx = context.Background()
 	}
-	return &call{ctx: ctx, settings: settingsOf(ctx), goal: g, method: "refresh"}
+	return &call{ctx: ctx, settings: settingsOf(ctx), relay: protocol.RelayOf(ctx), goal: g, method: "refresh"}
 }
 
 // newRequest returns the call that params stand for. They are its own to keep.

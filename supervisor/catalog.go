@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,13 +49,11 @@ func (s *Supervisor) Catalog() *catalog.Catalog {
 	if last := s.snapshot.Load(); last != nil && last.shelved == shelved {
 		return last.Catalog
 	}
-	var parts []*catalog.Catalog
+	var shelves []*shelf
 	for _, session := range s.Sessions() {
-		if shelf := session.tools.Load(); shelf != nil {
-			parts = append(parts, shelf.catalog())
-		}
+		shelves = append(shelves, session.tools.Load())
 	}
-	merged := catalog.Merge(parts...)
+	merged := merge(shelves)
 	s.snapshot.Store(&snapshot{shelved, merged})
 	return merged
 }
@@ -62,19 +61,38 @@ func (s *Supervisor) Catalog() *catalog.Catalog {
 // Discover returns the catalog once every server has a fresh listing in it, as
 // [Session.ListTools] would give, or has opened its breaker, or ctx has ended. It starts the lazy servers that
 // are not in the cache. The catalog is good even if the error says that some are missing.
+//
+// Under [WithKey] it has that key's own tools, and starts its sessions.
 func (s *Supervisor) Discover(ctx context.Context) (*catalog.Catalog, error) {
-	err := discover(ctx, s.Sessions())
-	return s.Catalog(), err
+	shelves, err := discover(ctx, s.Sessions())
+	if settingsOf(ctx).key == "" {
+		return s.Catalog(), err
+	}
+	return merge(shelves), err
 }
 
-func discover(ctx context.Context, sessions []*Session) error {
-	errs := make([]error, len(sessions))
+// discover returns each session's shelf, or nil if it has none.
+func discover(ctx context.Context, sessions []*Session) ([]*shelf, error) {
+	shelves, errs := make([]*shelf, len(sessions)), make([]error, len(sessions))
 	var all sync.WaitGroup
 	for i, session := range sessions {
-		all.Go(func() { errs[i] = session.do(newRequest(ctx, &mcp.ListToolsParams{})).err })
+		all.Go(func() {
+			o := session.do(newRequest(ctx, &mcp.ListToolsParams{}))
+			shelves[i], errs[i] = cmp.Or(o.shelf, session.tools.Load()), o.err
+		})
 	}
 	all.Wait()
-	return errors.Join(errs...)
+	return shelves, errors.Join(errs...)
+}
+
+func merge(shelves []*shelf) *catalog.Catalog {
+	var parts []*catalog.Catalog
+	for _, shelf := range shelves {
+		if shelf != nil {
+			parts = append(parts, shelf.catalog())
+		}
+	}
+	return catalog.Merge(parts...)
 }
 
 // CallTool calls the tool whose name in the catalog is params.Name. A tool that
@@ -96,9 +114,9 @@ func (s *Supervisor) resolve(ctx context.Context, name string) (*Session, string
 		}
 	}
 	owners := slices.DeleteFunc(s.Sessions(), func(session *Session) bool { return !catalog.MayBelongTo(name, session.name) })
-	err := discover(ctx, owners)
-	for _, session := range owners {
-		if shelf := session.tools.Load(); shelf != nil {
+	shelves, err := discover(ctx, owners)
+	for i, session := range owners {
+		if shelf := shelves[i]; shelf != nil {
 			if tool, ok := shelf.catalog().Find(name); ok {
 				return session, tool.Tool, nil
 			} else if tool, ok := shelf.absent()[name]; ok {

@@ -23,11 +23,15 @@ type Requester struct {
 	Sample func(context.Context, *mcp.CreateMessageWithToolsParams) (*mcp.CreateMessageWithToolsResult, error)
 	// Progress takes a call's reports one at a time, in order, before the call returns.
 	Progress func(context.Context, *mcp.ProgressNotificationParams)
+	// Log takes, in the same order, what the server logs during a call, unless that
+	// could be about another requester's. Its Data is a json.RawMessage.
+	Log func(context.Context, *mcp.LoggingMessageParams)
 }
 
 // settings is what a context says about the calls made with it.
 type settings struct {
 	requester *requester
+	key       string
 	replay    Replay
 	timeout   time.Duration
 	manual    bool
@@ -41,10 +45,10 @@ func settingsOf(ctx context.Context) settings {
 	return s
 }
 
-// or fills in what s leaves unset.
+// or fills in what s leaves unset, and takes the key.
 func (s settings) or(other settings) settings {
 	return settings{
-		requester: cmp.Or(s.requester, other.requester), replay: cmp.Or(s.replay, other.replay),
+		key: other.key, requester: cmp.Or(s.requester, other.requester), replay: cmp.Or(s.replay, other.replay),
 		timeout: cmp.Or(s.timeout, other.timeout), manual: s.manual || other.manual,
 	}
 }

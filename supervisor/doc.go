@@ -6,8 +6,10 @@
 // A supervisor is a tree of protoactor actors:
 //
 //	root              adds servers and shuts down; not on the path of a call
-//	└─ keeper         one per server, at a stable address
-//	   └─ session N   one connection; never revived: the keeper spawns N+1
+//	├─ keeper         one per server, at a stable address
+//	│  └─ session N   one connection; never revived: the keeper spawns N+1
+//	└─ usher          finds each key its keeper, within the limits on keyed sessions
+//	   └─ keeper      one per server and key, with sessions like the others
 //
 // A keeper holds all that must outlive a connection: the open calls, the
 // backoff, the breaker and the listings. It does no I/O, runs none of the host's

@@ -6,11 +6,12 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/mcpvisor/mcpvisor/internal/text"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
 
 func (k *keeper) origin() messages.Origin {
-	return messages.Origin{Server: k.name, Generation: k.generation, Time: time.Now()}
+	return messages.Origin{Server: k.name, Key: k.key, Generation: k.generation, Time: time.Now()}
 }
 
 // now returns origin at the present time, for a goroutine that cannot ask the keeper.
@@ -52,7 +53,7 @@ func (k *keeper) relay(origin messages.Origin, event messages.Event) {
 func (k *keeper) emit(event messages.Event) {
 	k.events.Publish(event)
 	log := func(level zerolog.Level, fill func(*zerolog.Event)) {
-		k.log.For(k.name).Write(level, func(e *zerolog.Event) { fill(e.Uint64("generation", event.From().Generation)) })
+		k.log.For(k.name, k.key).Write(level, func(e *zerolog.Event) { fill(e.Uint64("generation", event.From().Generation)) })
 	}
 	switch ev := event.(type) {
 	case *messages.StateChanged:
@@ -75,6 +76,14 @@ func (k *keeper) emit(event messages.Event) {
 		log(zerolog.WarnLevel, func(e *zerolog.Event) { e.Str("list", string(ev.List)).Err(ev.Err).Msg("listing failed") })
 	case *messages.CallReplayed:
 		log(zerolog.InfoLevel, func(e *zerolog.Event) { e.Str("method", ev.Method).Str("name", ev.Name).Msg("call replayed") })
+	case *messages.Retired:
+		level := zerolog.InfoLevel
+		if ev.Reason == messages.Dead || ev.Reason == messages.TooLarge {
+			level = zerolog.WarnLevel
+		}
+		log(level, func(e *zerolog.Event) {
+			e.Str("reason", string(ev.Reason)).Err(ev.Err).Str("stderr", text.Tail(ev.Stderr, 512)).Msg("session retired")
+		})
 	case *messages.Panicked:
 		log(zerolog.ErrorLevel, func(e *zerolog.Event) { e.Err(ev.Err).Str("stack", ev.Err.Stack).Msg("panic recovered") })
 	}

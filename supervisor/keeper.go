@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"container/list"
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -11,13 +12,14 @@ import (
 
 	"github.com/mcpvisor/mcpvisor/internal/health"
 	"github.com/mcpvisor/mcpvisor/internal/mail"
+	"github.com/mcpvisor/mcpvisor/internal/mailbox"
 	"github.com/mcpvisor/mcpvisor/internal/protocol"
 	"github.com/mcpvisor/mcpvisor/internal/secret"
 	"github.com/mcpvisor/mcpvisor/internal/wire"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
 
-// A keeper is the actor that stands for one server. Its methods are filed by subject:
+// A keeper is the actor that stands for one server, or for one key of it. Its methods are filed by subject:
 //
 //	keeper_calls.go      admitting, timing and settling calls
 //	keeper_attempts.go   sending them, and judging what comes back
@@ -28,16 +30,18 @@ import (
 //	keeper_sessions.go   starting and replacing sessions
 //	keeper_standby.go    keeping a second one ready
 //	keeper_setup.go      taking on a description of the server
+//	keeper_upkeep.go     ending sessions that are idle, old or large
+//	keeper_keys.go       dealing with the usher
 //	keeper_stop.go       draining, closing and crashing
 type keeper struct {
 	// These never change, so other goroutines may use them.
 	*tree
-	name    string
-	secrets *secret.Set
-	handle  *Session
-	begun   chan struct{}   // closed once the actor has started
-	life    context.Context // ends when the keeper has stopped
-	endLife context.CancelFunc
+	name, key string
+	secrets   *secret.Set
+	handle    *Session
+	begun     chan struct{}   // closed once the actor has started
+	life      context.Context // ends when the keeper has stopped
+	endLife   context.CancelFunc
 
 	*setup
 	next    *reconfigure // the setup to take over once the session has drained
@@ -55,7 +59,6 @@ type keeper struct {
 	session    *session            // the one in service; nil between sessions
 	generation uint64              // of that, or of the last
 	sessions   map[uint64]*session // all that have not ended: with a standby there are more
-	spawned    uint64
 	standby    standby
 	era        protocol.Era
 	hello      *mcp.InitializeResult // of the last session that connected
@@ -78,6 +81,9 @@ type keeper struct {
 	rules     toolRules
 	standing  standing
 	cachedAt  time.Time
+	upkeep    upkeep
+	keys      serverKeys
+	seat      seat
 
 	drain       *drain
 	closers     []closer
@@ -87,11 +93,11 @@ type keeper struct {
 	leftOver    error                // what the last session could not stop
 }
 
-func newKeeper(first *setup) *keeper {
+func newKeeper(first *setup, generations *atomic.Uint64) *keeper {
 	name, secrets := first.described.Name, first.config.Secrets
 	k := &keeper{
-		tree: first.tree, name: name, secrets: secrets, begun: make(chan struct{}), setup: first,
-		handle:    &Session{name: name, root: first.system.Root, secrets: secrets, fingerprint: first.fingerprint, done: make(chan struct{})},
+		tree: first.tree, name: name, key: first.config.Key, secrets: secrets, begun: make(chan struct{}), setup: first,
+		handle:    &Session{name: name, root: first.system.Root, secrets: secrets, fingerprint: first.fingerprint, generations: generations, done: make(chan struct{})},
 		sessions:  map[uint64]*session{},
 		calls:     map[*call]struct{}{},
 		line:      line{flying: map[*call]struct{}{}, abandoned: map[*requester]int{}},
@@ -103,7 +109,17 @@ func newKeeper(first *setup) *keeper {
 		rules:     toolRules{pins: map[string]string{}, withdrawn: map[string]struct{}{}},
 	}
 	k.life, k.endLife = context.WithCancel(context.Background())
+	k.handle.keyedBy.Store(&first.described.KeyedBy)
 	return k
+}
+
+// spawnUnder starts the keeper's actor. Every incarnation of it is the same
+// keeper, so that its record of open calls outlives a panic.
+func (k *keeper) spawnUnder(parent actor.Context) *actor.PID {
+	k.handle.pid = parent.SpawnPrefix(actor.PropsFromProducer(func() actor.Actor { return k },
+		actor.WithMailbox(mailbox.Producer(k.lateMail, func(crash *messages.PanicError) { k.crash = crash })),
+	), "keeper")
+	return k.handle.pid
 }
 
 // The messages that a keeper gets from its handle, its timers and its callbacks.
@@ -115,13 +131,14 @@ type (
 	// callDue says that a call's context has ended, or that its time may have.
 	callDue struct {
 		mail.Quiet
-		call *call
+		call       *call
+		fromCaller bool
 	}
 	progressed struct {
 		mail.Quiet
 		call    *call
 		attempt *protocol.Call
-		report  *mcp.ProgressNotificationParams
+		report  mcp.Params // progress, or a log message
 	}
 	listDue struct {
 		mail.Quiet
@@ -145,11 +162,14 @@ func (k *keeper) Receive(ctx actor.Context) {
 	}
 	switch m := ctx.Message().(type) {
 	case *call:
-		k.admit(m)
+		k.take(m)
+	case *routed:
+		k.seat.seen++
+		k.admit(m.call)
 	case *messages.Close:
 		k.close(m)
 	case messages.Request:
-		k.admit(k.fromActor(m))
+		k.take(k.fromActor(m))
 	case *getStatus:
 		m.reply <- k.status()
 	case *reconfigure:
@@ -158,6 +178,14 @@ func (k *keeper) Receive(ctx actor.Context) {
 		k.approve(m)
 	case *wrapperReturned:
 		k.unwrapped(m)
+
+	case *dismiss, *getKeys:
+		k.tell(k.usher, m) // from here, to stay in order with the calls
+	case *dismissed:
+		k.dismissed(m)
+	case *retire:
+		k.seat.farewell = m.reason
+		k.close(&messages.Close{Context: m.ctx})
 
 	case mail.FromSession:
 		if s := k.sessions[m.Sender()]; s != nil { // or else it has gone, and its messages are stale
@@ -172,7 +200,13 @@ func (k *keeper) Receive(ctx actor.Context) {
 		k.answered(m)
 
 	case *callDue:
-		k.checkDue(m.call)
+		if !m.fromCaller || !m.call.routed {
+			k.checkDue(m.call)
+		}
+	case *upkeepDue:
+		k.tendUpkeep()
+	case *weighed:
+		k.weighed(m)
 	case *listDue:
 		k.fetchIfDue(m.list)
 	case *healthDue:
@@ -211,7 +245,7 @@ func (k *keeper) spawn(f func()) { k.callbacks.Go(f) }
 
 func (k *keeper) status() messages.Status {
 	s := messages.Status{
-		Server: k.name, State: k.state, Generation: k.generation,
+		Server: k.name, Key: k.key, State: k.state, Generation: k.generation,
 		Breaker: k.health.Breaker(), Failures: k.health.Failures(), NextTrial: k.health.TrialAt(), LastError: k.lastErr,
 		Queued: k.line.queue.Len(), InFlight: len(k.line.flying), Questions: len(k.questions),
 		Listings: make(map[messages.List]messages.ListStatus, len(k.lists)),

@@ -45,7 +45,7 @@ func (k *keeper) sendIfFit(c *call) {
 
 func (k *keeper) send(c *call) {
 	c.stopWaiting()
-	c.attempt, c.needs = &protocol.Call{Params: c.params, Detached: c.reply != nil}, nil
+	c.attempt, c.needs = &protocol.Call{Params: c.params, Detached: c.reply != nil, Capabilities: c.relay.Narrow(k.config.Capabilities)}, nil
 	c.session, c.generation, c.repeatable, c.quietSince = k.session, k.generation, k.isRepeatable(c), time.Now()
 	k.attempts[c.attempt] = c
 	if c.announced < c.replays {
@@ -140,7 +140,7 @@ func (k *keeper) replied(c *call, m *mail.Finished) {
 	case wantsInput && (!c.session.modern || (len(round.Questions) == 0 && round.State == "")):
 		// Going on would only send the same call again.
 		k.fail(c, fmt.Errorf("%w: the server wants input, but says not what, or not in a version that has such results", messages.ErrProtocol))
-	case wantsInput && !c.manual:
+	case wantsInput && !c.manual && !c.relay.Takes(round, k.config.Capabilities):
 		k.askRound(c, round)
 	case c.goal == goalAside && c.method != "ping" && c.session != k.session:
 		k.pursue(c) // granted too late for the standby that has taken over to be told
@@ -167,6 +167,8 @@ func (k *keeper) retry(c *call, sent bool, cause error) {
 // mayRetry reports whether a call may be sent again, and fails it if not.
 func (k *keeper) mayRetry(c *call, sent bool, cause error) bool {
 	switch {
+	case errors.Is(cause, errRemoved):
+		k.fail(c, cause)
 	case k.closing():
 		k.fail(c, fmt.Errorf("%w, and %w", cause, errRemoved))
 	case !sent:

@@ -19,6 +19,9 @@ func (k *keeper) admit(c *call) {
 	k.arrivals++
 	c.keeper, c.number, c.began = k, k.arrivals, time.Now()
 	k.calls[c] = struct{}{}
+	if c.from != nil {
+		k.watchSender(c)
+	}
 	if err := k.objection(c); err != nil {
 		k.fail(c, err)
 		return
@@ -34,7 +37,7 @@ func (k *keeper) admit(c *call) {
 	if c.settled {
 		return
 	}
-	if c.reply == nil && c.ctx.Done() != nil { // a Go caller watches its own
+	if (c.reply == nil || c.routed) && c.ctx.Done() != nil { // a Go caller watches its own, but knows only the server's keeper
 		c.unwatch = context.AfterFunc(c.ctx, c.wake)
 	}
 	if k.dispatch(); c.alarm == nil { // sending it sets a nearer one
@@ -92,7 +95,7 @@ const (
 // pursue moves a call that is not in flight towards its goal.
 func (k *keeper) pursue(c *call) {
 	if k.state == messages.Idle && (c.goal != goalListing || !k.hasListing(c.list)) {
-		k.step(health.Tick)
+		k.step(health.Restart)
 	}
 	switch {
 	case c.goal == goalListing:
@@ -261,6 +264,9 @@ func (k *keeper) settle(c *call, o outcome) {
 	k.withdrawQuestions(c)
 	if k.unwrap(c); c.outer != nil {
 		k.disown(c)
+	}
+	if len(k.calls) == 0 {
+		k.used()
 	}
 	k.deliver(c, o)
 	k.endTrial(c)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcpvisor/mcpvisor/actors"
 	"github.com/mcpvisor/mcpvisor/internal/health"
@@ -24,7 +25,8 @@ import (
 type session struct {
 	generation uint64
 	pid        *actor.PID
-	process    int // its id, once it has connected
+	process    int       // its id, once it has connected
+	since      time.Time // when it did
 	gone       <-chan struct{}
 	connected  bool
 	modern     bool
@@ -52,7 +54,7 @@ func (k *keeper) started() {
 		return
 	}
 	defer close(k.begun)
-	k.self = k.actor.Self()
+	k.self, k.upkeep.usedAt = k.actor.Self(), time.Now()
 	k.takeOn(k.setup, k.described.Lazy)
 }
 
@@ -122,6 +124,10 @@ func (k *keeper) setState(state messages.State) {
 		}
 	}
 	k.emit(event)
+	k.reportRest("")
+	if k.key != "" || k.policy.IdleTimeout > 0 || k.policy.MaxAge > 0 || k.policy.MaxMemoryBytes > 0 {
+		k.post(&upkeepDue{})
+	}
 }
 
 func (k *keeper) startSession() {
@@ -133,21 +139,27 @@ func (k *keeper) startSession() {
 }
 
 func (k *keeper) spawnSession(s *setup, spare bool) *session {
-	k.spawned++
-	origin := messages.Origin{Server: k.name, Generation: k.spawned}
+	generation := k.handle.generations.Add(1)
+	origin := messages.Origin{Server: k.name, Key: k.key, Generation: generation}
 	spec := mail.Spec{
-		Generation: k.spawned, Config: s.config, Standby: spare, Standing: k.standing.snapshot(), Workers: &k.workers,
-		Hooks:        protocol.Hooks{Ask: k.relayQuestion(s, k.spawned), Event: func(event messages.Event) { k.relay(now(origin), event) }},
+		Generation: generation, Config: s.config, Standby: spare, Standing: k.standing.snapshot(), Workers: &k.workers,
+		Hooks: protocol.Hooks{
+			Ask:   k.relayQuestion(s, generation),
+			Event: func(event messages.Event) { k.relay(now(origin), event) },
+			Log:   func(message *mcp.LoggingMessageParams, causes []*protocol.Call) { k.relayLog(origin, message, causes) },
+		},
 		StartTimeout: s.policy.StartTimeout, ProbeTimeout: s.policy.ProbeTimeout, RefreshTimeout: s.policy.RefreshTimeout,
 		KeepAlive: s.policy.KeepAlive, IsFailure: s.policy.IsFailure,
 		Gone: make(chan struct{}),
 	}
-	if s == k.setup {
+	if s.described.Legacy {
+		spec.Era = protocol.EraLegacy
+	} else if s == k.setup {
 		spec.Era = k.era
 	}
 	props := actor.PropsFromProducer(func() actor.Actor { return actors.NewSession(spec) },
 		actor.WithMailbox(mailbox.Producer(nil, nil)))
-	child := &session{generation: k.spawned, pid: k.actor.SpawnPrefix(props, "session"), gone: spec.Gone}
+	child := &session{generation: generation, pid: k.actor.SpawnPrefix(props, "session"), gone: spec.Gone}
 	k.sessions[child.generation] = child
 	return child
 }
@@ -184,7 +196,7 @@ func (k *keeper) connected(m *mail.Connected) {
 	if k.session.endedBy != nil {
 		return
 	}
-	k.session.connected, k.session.modern, k.session.process = true, m.Modern, m.PID
+	k.session.connected, k.session.modern, k.session.process, k.session.since = true, m.Modern, m.PID, time.Now()
 	asks := k.config.Capabilities
 	k.hello, k.era, k.line.unlinked = m.Hello, m.Era, !m.Linked && (asks.Elicitation != nil || asks.Sampling != nil)
 	k.handle.hello.Store(m.Hello)

@@ -35,7 +35,7 @@ func (k *keeper) reconfigure(m *reconfigure) {
 
 func (k *keeper) drainForNext() {
 	if k.drain == nil {
-		k.beginDrain(timeLeft(k.next.ctx), false)
+		k.beginDrain(timeLeft(k.next.ctx), toNext)
 	}
 	k.next.unwatch()
 	k.next.unwatch = context.AfterFunc(k.next.ctx, k.drain.end)
@@ -58,6 +58,10 @@ func (k *keeper) adoptNext() {
 		}
 	}
 	k.takeOn(m.next, idle)
+	k.dismissKeys(m.ctx, messages.Reconfigured)
+	if k.keys.template != nil {
+		k.renewTemplate()
+	}
 	if !wasClosed {
 		k.breakerChanged(messages.BreakerClosed)
 	}
@@ -73,6 +77,7 @@ func (k *keeper) takeOn(s *setup, idle bool) {
 		k.standing.logLevel = s.described.LogLevel
 	}
 	k.setup, k.service, k.era, k.lastErr = s, s.remote(), protocol.EraUnknown, nil
+	k.handle.keyedBy.Store(&s.described.KeyedBy)
 	pace := health.Config{
 		Initial: p.BackoffInitial, Max: p.BackoffMax, Jitter: p.BackoffJitter, Stable: p.BackoffReset,
 		Threshold: p.BreakerThreshold, Cooldown: p.BreakerCooldown,
@@ -89,7 +94,7 @@ func (k *keeper) takeOn(s *setup, idle bool) {
 	case idle && tools.good != nil:
 		k.offer(messages.Tools, &protocol.Listing{List: messages.Tools})
 		*tools = listState{}
-		k.handle.tools.Store(nil)
+		k.shelve(nil)
 		k.handle.hello.Store(nil)
 	case tools.good != nil:
 		k.offer(messages.Tools, tools.good)

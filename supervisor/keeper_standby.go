@@ -40,7 +40,7 @@ func (k *keeper) tendStandby() {
 		}
 	}
 	b := &k.standby
-	if !retired && k.adopted != nil {
+	if !retired && k.adopted != nil && k.keys.dismissals == 0 {
 		k.adopted <- true
 		k.adopted = nil
 	}

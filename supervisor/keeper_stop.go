@@ -18,10 +18,19 @@ import (
 
 // A drain is the planned end of a session: calls finish, and then it stops.
 type drain struct {
-	ctx     context.Context // ends when the time for that is up
-	end     context.CancelFunc
-	forGood bool
+	ctx  context.Context // ends when the time for that is up
+	end  context.CancelFunc
+	then sequel
 }
+
+// A sequel is what follows a drain.
+type sequel uint8
+
+const (
+	toNext   sequel = iota // another session
+	toIdle                 // another session when it is needed
+	toClosed               // nothing
+)
 
 // A closer is somebody who asked for the server to be removed.
 type closer struct {
@@ -30,16 +39,16 @@ type closer struct {
 	unwatch func() bool
 }
 
-func (k *keeper) closing() bool { return k.drain != nil && k.drain.forGood }
+func (k *keeper) closing() bool { return k.drain != nil && k.drain.then == toClosed }
 
-func (k *keeper) beginDrain(limit time.Duration, forGood bool) {
+func (k *keeper) beginDrain(limit time.Duration, then sequel) {
 	if k.drain != nil {
 		k.drain.end()
 	}
 	if k.session != nil {
 		k.session.toldStop = false // it is to hear of the new deadline
 	}
-	k.drain = &drain{forGood: forGood}
+	k.drain = &drain{then: then}
 	k.drain.ctx, k.drain.end = context.WithTimeout(context.Background(), min(limit, k.policy.CloseTimeout))
 	context.AfterFunc(k.drain.ctx, k.nudge)
 	k.dropSpare()
@@ -65,7 +74,7 @@ func (k *keeper) restart(c *call) {
 		k.service.Reset()
 	}
 	if limit := timeLeft(c.ctx) / 2; k.drain == nil && k.next == nil && !k.beginHandover(k.setup, limit) {
-		k.beginDrain(limit, false)
+		k.beginDrain(limit, toNext)
 	}
 }
 
@@ -75,7 +84,7 @@ func (k *keeper) close(m *messages.Close) {
 		ctx = m.Context
 	}
 	if !k.closing() {
-		k.beginDrain(timeLeft(ctx), true)
+		k.beginDrain(timeLeft(ctx), toClosed)
 		if k.next != nil {
 			k.next.unwatch()
 			k.next.adopted <- false
@@ -87,6 +96,7 @@ func (k *keeper) close(m *messages.Close) {
 			}
 		}
 	}
+	k.dismissKeys(ctx, messages.Released)
 	k.closers = append(k.closers, closer{m, k.actor.Sender(), context.AfterFunc(ctx, k.drain.end)})
 }
 
@@ -102,18 +112,19 @@ func (k *keeper) continueDrain() {
 	if d == nil {
 		return
 	}
-	busy := len(k.line.flying) > 0 || (d.forGood && len(k.calls) > 0)
+	forGood := k.closing()
+	busy := len(k.line.flying) > 0 || (forGood && len(k.calls) > 0)
 	switch {
 	case s == nil && len(k.sessions) > 0: // retired ones
-	case s == nil && (d.forGood || k.next != nil) && k.service != nil:
+	case s == nil && (forGood || k.next != nil) && k.service != nil:
 		if service := k.service; !k.releasing {
 			k.releasing = true
 			k.spawn(func() { k.post(&released{err: service.Close(d.ctx)}) })
 		}
-	case s == nil && d.forGood:
+	case s == nil && forGood:
 		// Stopping a child that has just stopped itself would be a dead letter, and
 		// protoactor keeps a goroutine for a second after each of those.
-		if len(k.actor.Children()) == 0 {
+		if len(k.actor.Children()) == 0 && k.keys.dismissals == 0 {
 			k.stop()
 			k.actor.Stop(k.self)
 		}
@@ -121,11 +132,13 @@ func (k *keeper) continueDrain() {
 		d.end()
 		if k.drain = nil; k.next != nil {
 			k.adoptNext()
+		} else if d.then == toIdle && len(k.calls) == 0 {
+			k.setState(messages.Idle)
 		} else {
 			k.step(health.Restart)
 		}
 	case s.toldStop, s.live() && busy && d.ctx.Err() == nil:
-	case d.forGood:
+	case forGood:
 		k.tellStop(d.ctx, s, errRemoved)
 	case k.next != nil:
 		k.tellStop(k.next.ctx, s, errRestarted)
@@ -144,8 +157,13 @@ func (k *keeper) stop() {
 	k.withdrawAllQuestions()
 	k.dropFetches()
 	k.setHealthAlarm(time.Time{})
-	if k.standby.alarm != nil {
-		k.standby.alarm.Stop()
+	for _, alarm := range []*time.Timer{k.standby.alarm, k.upkeep.alarm} {
+		if alarm != nil {
+			alarm.Stop()
+		}
+	}
+	if !k.closing() { // the host has stopped the actor
+		k.dismissKeys(k.life, messages.Released)
 	}
 	if k.drain != nil {
 		k.drain.end()
@@ -175,9 +193,11 @@ func (k *keeper) finish() {
 		k.handle.closeErr = fmt.Errorf("server %q did not stop cleanly: %w", k.name, k.leftOver)
 	}
 	event := &messages.StateChanged{Origin: k.origin(), State: messages.Closed}
+	if k.key != "" {
+		k.announceEnd(k.seat.farewell)
+	}
 	announce := func() {
-		k.handle.tools.Store(nil)
-		k.shelved.Add(1)
+		k.shelve(nil)
 		k.emit(event)
 		close(k.handle.done)
 		for _, c := range closers {

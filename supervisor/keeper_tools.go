@@ -84,8 +84,13 @@ func (k *keeper) publishTools(offered *protocol.Listing) {
 	for _, tool := range offered.Withheld {
 		absent = append(absent, tool.Name)
 	}
-	k.handle.tools.Store(newShelf(k.name, offered, absent))
-	k.shelved.Add(1)
+	k.shelve(newShelf(k.name, offered, absent))
+}
+
+func (k *keeper) shelve(s *shelf) {
+	if k.handle.tools.Store(s); k.key == "" {
+		k.shelved.Add(1)
+	}
 }
 
 func (k *keeper) approve(m *approve) {
@@ -93,7 +98,13 @@ func (k *keeper) approve(m *approve) {
 	if good := k.lists[messages.Tools].good; good != nil {
 		k.offer(messages.Tools, good)
 	}
-	m.done <- struct{}{}
+	if k.keys.template != nil {
+		k.renewTemplate()
+		k.tell(k.usher, &approveKeys{m, k.handle, k.keys.template})
+	}
+	if k.key == "" {
+		m.done <- struct{}{}
+	}
 }
 
 // awaitsVetting reports whether a call of a pinned tool must wait for a listing,

@@ -72,6 +72,14 @@ type Policy struct {
 	// only for a server that can run twice. It does nothing for one over HTTP.
 	Standby bool
 
+	// IdleTimeout stops a session that has had no call for so long, and has no
+	// subscription. The next call starts another. Negative means never (10 min for a keyed session, never for others).
+	IdleTimeout time.Duration
+	// A session is drained and replaced when it is older than MaxAge or, on Linux,
+	// when its processes have more than MaxMemoryBytes resident (no limits).
+	MaxAge         time.Duration
+	MaxMemoryBytes int
+
 	// The first restart is immediate. Later ones wait BackoffInitial (100 ms),
 	// doubling up to BackoffMax (30 s).
 	BackoffInitial, BackoffMax time.Duration
@@ -122,6 +130,8 @@ func (p Policy) resolved() (Policy, error) {
 		fill(&p.RefreshTimeout, "RefreshTimeout", 30*time.Second),
 		p.Replay.check(),
 		fill(&p.MaxReplays, "MaxReplays", 2),
+		fill(&p.MaxAge, "MaxAge", 0),
+		fill(&p.MaxMemoryBytes, "MaxMemoryBytes", 0),
 		fill(&p.BackoffMax, "BackoffMax", max(30*time.Second, p.BackoffInitial)),
 		fill(&p.BackoffInitial, "BackoffInitial", min(100*time.Millisecond, p.BackoffMax)),
 		fill(&p.BackoffReset, "BackoffReset", 30*time.Second),

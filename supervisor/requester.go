@@ -1,7 +1,9 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -28,10 +30,10 @@ func (c *call) asker() *requester {
 	return nil
 }
 
-// callbackContext keeps the values of a call's context, and its requester. Its
+// callbackContext keeps the values of a call's context, its key and its requester. Its
 // other settings were meant for that call, not for one made from a callback.
 func (k *keeper) callbackContext(ctx context.Context) context.Context {
-	return settings{requester: settingsOf(ctx).requester, askedBy: k.name}.in(ctx)
+	return settings{key: cmp.Or(k.key, settingsOf(ctx).key), requester: settingsOf(ctx).requester, askedBy: k.name}.in(ctx)
 }
 
 // put hands a question to whoever is to answer it. c is its call, if it has one.
@@ -74,11 +76,33 @@ func callBack[P any, R mcp.Result](ctx context.Context, k *keeper, params P, rep
 // feedPatience is how long a result waits for a slow Progress function to catch up.
 const feedPatience = 5 * time.Second
 
-// A feed takes a call's reports to its Progress function, on one goroutine.
+// A feed takes a call's reports to its Progress and Log functions, on one goroutine.
 type feed struct {
-	reports chan *mcp.ProgressNotificationParams
+	reports chan mcp.Params
 	ctx     context.Context // ends when the feed has, or must
 	end     context.CancelFunc
+}
+
+// relayLog runs on the goroutine that reads a session's link. Like a question, a
+// message goes to a requester only if all the calls that it could be about are theirs.
+func (k *keeper) relayLog(origin messages.Origin, message *mcp.LoggingMessageParams, causes []*protocol.Call) {
+	if len(causes) == 0 {
+		k.emit(&messages.Logged{Origin: now(origin), Params: message})
+		return
+	}
+	c := causes[0].Owner.(*call)
+	if r := c.requester; r != nil && r.Log != nil && !slices.ContainsFunc(causes, func(other *protocol.Call) bool { return other.Owner.(*call).requester != r }) {
+		k.post(&progressed{call: c, attempt: causes[0], report: message})
+	}
+}
+
+func (r *requester) take(ctx context.Context, report mcp.Params) {
+	switch p := report.(type) {
+	case *mcp.ProgressNotificationParams:
+		r.Progress(ctx, p)
+	case *mcp.LoggingMessageParams:
+		r.Log(ctx, p)
+	}
 }
 
 func (k *keeper) progress(m *progressed) {
@@ -87,7 +111,7 @@ func (k *keeper) progress(m *progressed) {
 	case c.attempt != m.attempt:
 		return
 	case c.requester.pid != nil:
-		k.tell(c.requester.pid, &messages.Progress{Request: c.request, Params: m.report})
+		k.tell(c.requester.pid, &messages.Progress{Request: c.request, Params: m.report.(*mcp.ProgressNotificationParams)})
 		return
 	case c.feed == nil:
 		c.feed = k.startFeed(c)
@@ -102,7 +126,7 @@ func (k *keeper) progress(m *progressed) {
 }
 
 func (k *keeper) startFeed(c *call) *feed {
-	f := &feed{reports: make(chan *mcp.ProgressNotificationParams, protocol.ProgressBurst)}
+	f := &feed{reports: make(chan mcp.Params, protocol.ProgressBurst)}
 	f.ctx, f.end = context.WithCancel(k.callbackContext(c.ctx))
 	origin := k.origin()
 	k.spawn(func() {
@@ -111,7 +135,7 @@ func (k *keeper) startFeed(c *call) *feed {
 			if f.ctx.Err() != nil {
 				return
 			}
-			if err := guard.Do(func() error { c.requester.Progress(f.ctx, report); return nil }); err != nil {
+			if err := guard.Do(func() error { c.requester.take(f.ctx, report); return nil }); err != nil {
 				k.reportPanicAt(now(origin), err)
 				return
 			}
@@ -123,13 +147,7 @@ func (k *keeper) startFeed(c *call) *feed {
 // deliver hands over a call's outcome, after all of its progress.
 func (k *keeper) deliver(c *call, o outcome) {
 	k.release(c.sender)
-	hand := func() {
-		if c.reply != nil {
-			c.reply <- o
-		} else if c.sender != nil {
-			k.tell(c.sender.pid, &messages.Result{Request: c.request, Value: o.value(), Err: o.err})
-		}
-	}
+	hand := func() { k.hand(c, o) }
 	switch f := c.feed; {
 	case f != nil:
 		close(f.reports)
@@ -147,5 +165,13 @@ func (k *keeper) deliver(c *call, o outcome) {
 		k.spawn(hand) // decoding it takes time
 	default:
 		hand()
+	}
+}
+
+func (t *tree) hand(c *call, o outcome) {
+	if c.reply != nil {
+		c.reply <- o
+	} else if c.from != nil {
+		t.tell(c.from, &messages.Result{Request: c.request, Value: o.value(), Err: o.err})
 	}
 }

@@ -7,10 +7,9 @@ import (
 
 	"github.com/mcpvisor/mcpvisor/internal/mail"
 	"github.com/mcpvisor/mcpvisor/internal/mailbox"
-	"github.com/mcpvisor/mcpvisor/messages"
 )
 
-// The root spawns and supervises keepers, and stops after the last of them.
+// The root spawns and supervises the usher and the servers' keepers, and stops after the last of them.
 type root struct {
 	*tree
 	keepers map[string]*Session // by the id of the keeper's PID
@@ -32,6 +31,9 @@ type (
 
 func (r *root) Receive(ctx actor.Context) {
 	switch m := ctx.Message().(type) {
+	case *actor.Started:
+		u := newUsher(r.tree)
+		r.usher = ctx.SpawnPrefix(actor.PropsFromProducer(func() actor.Actor { return u }, actor.WithMailbox(mailbox.Producer(nil, u.crashed))), "usher")
 	case *addServer:
 		m.added <- r.add(ctx, m.keeper)
 	case *shutDown:
@@ -41,8 +43,9 @@ func (r *root) Receive(ctx actor.Context) {
 			r.stopIfEmpty(ctx)
 		}
 	case *actor.Terminated:
-		r.forget(m.Who)
-		r.stopIfEmpty(ctx)
+		if r.forget(m.Who) {
+			r.stopIfEmpty(ctx)
+		}
 	case *actor.Stopped:
 		close(r.done)
 	}
@@ -55,20 +58,18 @@ func (r *root) add(ctx actor.Context, k *keeper) error {
 	if other, ok := r.sessions.Load(k.name); ok && !other.(*Session).closed() {
 		return errors.New("Name is taken by another server")
 	}
-	// Every incarnation is the same keeper, so that its record of open calls outlives a panic.
-	k.handle.pid = ctx.SpawnPrefix(actor.PropsFromProducer(func() actor.Actor { return k },
-		actor.WithMailbox(mailbox.Producer(k.lateMail, func(crash *messages.PanicError) { k.crash = crash })),
-	), "keeper")
-	r.keepers[k.handle.pid.Id] = k.handle
+	r.keepers[k.spawnUnder(ctx).Id] = k.handle
 	r.sessions.Store(k.name, k.handle)
 	return nil
 }
 
-func (r *root) forget(pid *actor.PID) {
-	if session, ok := r.keepers[pid.Id]; ok {
+func (r *root) forget(pid *actor.PID) (wasKeeper bool) {
+	session, ok := r.keepers[pid.Id]
+	if ok {
 		delete(r.keepers, pid.Id)
 		r.sessions.CompareAndDelete(session.Name(), session)
 	}
+	return ok
 }
 
 func (r *root) stopIfEmpty(ctx actor.Context) {
@@ -79,6 +80,11 @@ func (r *root) stopIfEmpty(ctx actor.Context) {
 
 // HandleFailure implements [actor.SupervisorStrategy]: a keeper that panics is
 // restarted at the same address. Its backoff paces the sessions that follow.
-func (r *root) HandleFailure(_ *actor.ActorSystem, s actor.Supervisor, keeper *actor.PID, _ *actor.RestartStatistics, _, _ any) {
-	s.RestartChildren(keeper)
+// The usher goes on with its next message, since a restart would end every key's session.
+func (r *root) HandleFailure(_ *actor.ActorSystem, s actor.Supervisor, child *actor.PID, _ *actor.RestartStatistics, _, _ any) {
+	if child.Equal(r.usher) {
+		s.ResumeChildren(child)
+	} else {
+		s.RestartChildren(child)
+	}
 }

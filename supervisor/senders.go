@@ -38,11 +38,13 @@ func callFor(request messages.Request) *call {
 
 func (k *keeper) fromActor(request messages.Request) *call {
 	c := callFor(request)
-	c.request = request
-	pid := k.actor.Sender()
-	if pid == nil {
-		return c
-	}
+	c.request, c.from = request, k.actor.Sender()
+	return c
+}
+
+// watchSender ties a call to the life of the actor that made it.
+func (k *keeper) watchSender(c *call) {
+	pid := c.from
 	s := k.senders[addressOf(pid)]
 	if s == nil {
 		s = &sender{requester: requester{pid: pid}, isActor: !k.isFuture(pid)}
@@ -55,7 +57,6 @@ func (k *keeper) fromActor(request messages.Request) *call {
 	if c.sender = s; c.requester == nil && s.isActor {
 		c.requester = &s.requester
 	}
-	return c
 }
 
 func (k *keeper) isFuture(pid *actor.PID) bool {
@@ -97,10 +98,10 @@ func (k *keeper) senderGone(pid *actor.PID) {
 	}
 }
 
-// tell sends a host's actor a message, from any goroutine.
-func (k *keeper) tell(pid *actor.PID, msg any) {
+// tell sends an actor a message, from any goroutine.
+func (t *tree) tell(pid *actor.PID, msg any) {
 	if pid != nil {
-		k.system.Root.Send(pid, msg)
+		t.system.Root.Send(pid, msg)
 	}
 }
 

@@ -28,6 +28,13 @@ type Server struct {
 	// tools from the cache, if they are there.
 	Lazy bool
 
+	// KeyedBy, if set, gives each key a session of its own, and says what a key
+	// stands for, such as "user". Calls then need [WithKey]. The server's own
+	// session only discovers the listings. See also [transport.Keyed].
+	KeyedBy string
+	// Legacy speaks 2025-11-25 to a server that also knows later versions.
+	Legacy bool
+
 	// Tools says which of its tools are listed, and may be called.
 	Tools catalog.Filter
 	// Pins maps tools to their digests in the catalog. A tool whose definition has
@@ -46,14 +53,25 @@ type Server struct {
 
 const maxName = 256
 
-func (s Server) check() error {
+func checkName(name string) error {
 	switch {
-	case strings.TrimSpace(s.Name) == "":
-		return errors.New("Name is empty")
-	case len(s.Name) > maxName:
-		return errors.New("Name is longer than 256 bytes")
-	case !utf8.ValidString(s.Name) || strings.ContainsFunc(s.Name, unicode.IsControl):
-		return errors.New("Name holds a control character or invalid UTF-8")
+	case strings.TrimSpace(name) == "":
+		return errors.New("is empty")
+	case len(name) > maxName:
+		return errors.New("is longer than 256 bytes")
+	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
+		return errors.New("holds a control character or invalid UTF-8")
+	}
+	return nil
+}
+
+func (s Server) check() error {
+	if err := checkName(s.Name); err != nil {
+		return fmt.Errorf("Name %w", err)
+	}
+	switch {
+	case s.KeyedBy != "" && s.Policy.Standby:
+		return errors.New("Policy.Standby does not go with KeyedBy")
 	case s.Transport == nil:
 		return errors.New("Transport is not set")
 	case reflect.ValueOf(s.Transport).Kind() == reflect.Pointer && reflect.ValueOf(s.Transport).IsNil():

@@ -23,9 +23,12 @@ type Session struct {
 	secrets     *secret.Set
 	fingerprint fingerprint // of its description; Apply's lock guards it
 
+	generations *atomic.Uint64 // counts the server's sessions, those of its keys too
+
 	// The keeper publishes these, so that reading them never waits.
-	hello atomic.Pointer[mcp.InitializeResult]
-	tools atomic.Pointer[shelf]
+	keyedBy atomic.Pointer[string]
+	hello   atomic.Pointer[mcp.InitializeResult]
+	tools   atomic.Pointer[shelf]
 
 	done     chan struct{} // closed when nothing is left of the server; the rest is set before
 	final    messages.Status
@@ -188,7 +191,7 @@ func (s *Session) do(c *call) outcome {
 	case o := <-c.reply:
 		return o
 	case <-c.ctx.Done():
-		s.root.Send(s.pid, &callDue{call: c})
+		s.root.Send(s.pid, &callDue{call: c, fromCaller: true})
 	case <-s.done:
 	}
 	if o, ok := await(c.reply, s.done, outcome{}); ok {

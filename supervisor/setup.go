@@ -48,35 +48,63 @@ func newSetup(t *tree, server Server, secrets *secret.Set) (*setup, error) {
 	if err != nil {
 		return nil, err
 	}
-	log := t.log.For(server.Name)
-	settings := &wire.Settings{
-		Limits:   wire.Limits{MaxBytes: p.MaxMessageBytes, MaxDepth: p.MaxDepth},
-		ExitWait: p.ExitWait, TermWait: p.TermWait,
-		Warden: &t.warden, Shared: &t.shared, Secrets: secrets, Log: log,
-		Output: wire.NewOutput(p.StderrBytes, secrets, log), Login: new(wire.Pause), Pacer: &t.pacer,
-	}
-	dialer, err := guard.Call(func() (wire.Dialer, error) { return server.Transport.Dialer(settings) })
-	if err != nil {
-		return nil, fmt.Errorf("Transport: %w", err)
-	}
 	s := &setup{
 		tree: t, described: server, fingerprint: fingerprintOf(server), transport: fingerprintOf(Server{Transport: server.Transport}), policy: p,
-		config: &protocol.Config{
-			Settings: settings, Dialer: dialer, Client: t.options.Client, Capabilities: server.capabilities(t.options),
-			Sending: t.options.SendingMiddleware, Receiving: t.options.ReceivingMiddleware,
-			MaxPages: p.MaxPages, MaxItems: p.MaxItems, MaxRequests: maxRoundSize + p.MaxInFlight,
-		},
 		filter: catalog.Filter{Allow: slices.Clone(server.Tools.Allow), Deny: slices.Clone(server.Tools.Deny)},
 		pins:   maps.Clone(server.Pins),
 	}
 	for _, root := range server.Roots {
 		s.roots = append(s.roots, new(*root))
 	}
-	if s.remote() != nil {
-		s.policy.KeepAlive = cmp.Or(p.KeepAlive, time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), p.StartTimeout)
+	defer cancel()
+	if err := s.configure(ctx, "", secrets); err != nil {
+		return nil, err
+	}
+	if _, managed := s.config.Dialer.(wire.Managed); managed {
+		s.policy.IdleTimeout = 0 // its process outlives sessions, and this one watches over it
+	} else if server.KeyedBy != "" {
+		s.policy.IdleTimeout = discoveryLinger
 	}
 	s.loadCache()
 	return s, nil
+}
+
+// forKey returns the setup of one key's session.
+func (s *setup) forKey(ctx context.Context, key string) (*setup, error) {
+	keyed := &setup{tree: s.tree, described: s.described, filter: s.filter, pins: s.pins, roots: s.roots}
+	keyed.described.Lazy = true
+	keyed.policy, _ = s.described.Policy.resolved()
+	keyed.policy.IdleTimeout = cmp.Or(keyed.policy.IdleTimeout, keyedIdleTimeout)
+	if err := keyed.configure(ctx, key, new(secret.Set)); err != nil {
+		return nil, err
+	}
+	return keyed, nil
+}
+
+// configure makes the dialer, and all else that the connections share.
+func (s *setup) configure(ctx context.Context, key string, secrets *secret.Set) error {
+	p, log := s.policy, s.log.For(s.described.Name, key)
+	settings := &wire.Settings{
+		Key: key, Making: ctx,
+		Limits:   wire.Limits{MaxBytes: p.MaxMessageBytes, MaxDepth: p.MaxDepth},
+		ExitWait: p.ExitWait, TermWait: p.TermWait,
+		Warden: &s.warden, Shared: &s.shared, Secrets: secrets, Log: log,
+		Output: wire.NewOutput(p.StderrBytes, secrets, log), Login: new(wire.Pause), Pacer: &s.pacer,
+	}
+	dialer, err := guard.Call(func() (wire.Dialer, error) { return s.described.Transport.Dialer(settings) })
+	if err != nil {
+		return fmt.Errorf("Transport: %w", err)
+	}
+	s.config = &protocol.Config{
+		Settings: settings, Dialer: dialer, Client: s.options.Client, Capabilities: s.described.capabilities(s.options),
+		Sending: s.options.SendingMiddleware, Receiving: s.options.ReceivingMiddleware,
+		MaxPages: p.MaxPages, MaxItems: p.MaxItems, MaxRequests: maxRoundSize + p.MaxInFlight,
+	}
+	if s.remote() != nil {
+		s.policy.KeepAlive = cmp.Or(p.KeepAlive, time.Minute)
+	}
+	return nil
 }
 
 // remote returns what a remote server's transport holds, or nil for another server.

@@ -38,7 +38,7 @@ type Options struct {
 	// Client is how the host introduces itself to servers. The default is "mcpvisor".
 	Client *mcp.Implementation
 	// Fallback answers the questions that have no call, or whose call has no
-	// requester that can answer. Without it they are declined. Its Progress is not used.
+	// requester that can answer. Without it they are declined. Its Progress and Log are not used.
 	Fallback Requester
 	// NoElicitation tells servers that the host cannot ask anyone.
 	NoElicitation bool
@@ -49,6 +49,9 @@ type Options struct {
 	// client. They see each attempt, the handshake and the probes. Notifications
 	// pass through them one at a time, and hold up their server meanwhile.
 	SendingMiddleware, ReceivingMiddleware []mcp.Middleware
+
+	// Keys bounds the sessions of servers that have a KeyedBy.
+	Keys KeyLimits
 
 	// CacheDir is where listings of tools are also cached on disk. Empty means in memory only.
 	CacheDir string
@@ -70,10 +73,12 @@ type Supervisor struct {
 type tree struct {
 	options   Options
 	system    *actor.ActorSystem
-	sessions  sync.Map // name to *Session; only the root writes
+	usher     *actor.PID // set before any keeper starts
+	sessions  sync.Map   // name to *Session; only the root writes
 	events    hub.Hub
 	log       logs.Log
 	warden    proc.Warden
+	scales    proc.Scales
 	shared    sync.Map // the transports' own
 	cache     *listcache.Cache
 	shelved   atomic.Uint64 // counts the changes to the catalog
@@ -90,6 +95,10 @@ func New(options Options) (*Supervisor, error) {
 		return nil, errors.New("supervisor: Options.Client.Name is empty")
 	}
 	options.CacheTTL = cmp.Or(options.CacheTTL, 5*time.Minute)
+	var err error
+	if options.Keys, err = options.Keys.resolved(); err != nil {
+		return nil, fmt.Errorf("supervisor: Options.Keys.%w", err)
+	}
 	cache, err := listcache.New(options.CacheDir)
 	if err != nil {
 		return nil, fmt.Errorf("supervisor: Options.CacheDir: %w", err)
@@ -121,7 +130,7 @@ func (s *Supervisor) Add(server Server) (*Session, error) {
 	if err != nil {
 		return nil, fmt.Errorf("server %q: %w", server.Name, err)
 	}
-	k, added := newKeeper(first), make(chan error, 1)
+	k, added := newKeeper(first, new(atomic.Uint64)), make(chan error, 1)
 	s.system.Root.Send(s.root, &addServer{keeper: k, added: added})
 	if err, _ := await(added, s.rootDone, errSupervisorClosed); err != nil {
 		first.discard()

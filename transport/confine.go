@@ -2,6 +2,7 @@ package transport
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -21,7 +22,8 @@ type Confinement struct {
 	Roots []string
 	// DataDir is created for the server, open to its owner alone, and named to it in
 	// MCP_DATA_DIR. It is the working directory unless Dir says otherwise. It must
-	// not be a symbolic link, and must lie in Roots if there are any.
+	// not be a symbolic link, and must lie in Roots if there are any. A keyed
+	// session with a process of its own gets a directory of its own inside it.
 	DataDir string
 }
 
@@ -38,6 +40,14 @@ func (c Confinement) checked() (Confinement, error) {
 		c.DataDir = filepath.Clean(c.DataDir)
 	}
 	return c, nil
+}
+
+func (c Confinement) forKey(key string) Confinement {
+	if c.DataDir != "" && key != "" {
+		// Users keep data there, so the name may never change.
+		c.DataDir = filepath.Join(c.DataDir, fmt.Sprintf("key-%.16x", sha256.Sum256([]byte(key))))
+	}
+	return c
 }
 
 // apply checks a process that is about to start, and pins it to what was checked.

@@ -110,7 +110,7 @@ func (h HTTP) dialer(settings *wire.Settings) (*httpDialer, error) {
 	}
 	if h.Auth != nil && headers["Authorization"] == nil {
 		d.remote.Tokens, err = h.Auth.Source(credential.Target{
-			URL: u, Client: client, AllowHTTP: h.AllowHTTP,
+			URL: u, Tenant: settings.Key, Client: client, AllowHTTP: h.AllowHTTP,
 			Secrets: settings.Secrets, Warden: settings.Warden, Log: settings.Log, Login: settings.Login.Set,
 		})
 		if err != nil {

@@ -73,7 +73,9 @@ func (d *managedDialer) Dial(ctx context.Context) (wire.Link, error) {
 	if !d.joined.Swap(true) {
 		d.service.users.Add(1)
 		_, _ = d.service.command.environment(d.remote.Secrets) // for the secrets in it
-		d.remote.Output.Follow(d.service.settings.Output)
+		if d.remote.Key == "" {                                // what the process writes may be about any key
+			d.remote.Output.Follow(d.service.settings.Output)
+		}
 	}
 	select {
 	case d.service.turn <- struct{}{}:
@@ -165,6 +167,8 @@ func (d *managedDialer) Identity(ctx context.Context) ([]string, bool) {
 	return append(process, remote...), known && alsoKnown
 }
 
+func (d *managedDialer) HasProcess() {}
+
 func (d *managedDialer) Distrust() {
 	if process := d.last.Load(); process != nil {
 		process.condemned.Store(true)
@@ -172,7 +176,9 @@ func (d *managedDialer) Distrust() {
 }
 
 func (d *managedDialer) Reset() {
-	d.Distrust()
+	if d.remote.Key == "" { // one key's restart is not all keys'
+		d.Distrust()
+	}
 	d.httpDialer.Reset()
 }
 

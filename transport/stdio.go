@@ -57,6 +57,7 @@ func (s Stdio) Dialer(settings *wire.Settings) (wire.Dialer, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.Confine = s.Confine.forKey(settings.Key)
 	return stdioDialer{s, settings}, nil
 }
 

@@ -17,8 +17,8 @@ const capacity = 1024
 
 // A Log writes lines without ever blocking. The zero value writes nothing.
 type Log struct {
-	queue  *queue
-	server string
+	queue       *queue
+	server, key string
 }
 
 type queue struct {
@@ -77,8 +77,8 @@ func (q *queue) add(room int, write func()) {
 	q.dropped.Add(1)
 }
 
-// For returns a Log whose lines name a server.
-func (l Log) For(server string) Log { return Log{l.queue, server} }
+// For returns a Log whose lines name a server, and a key if there is one.
+func (l Log) For(server, key string) Log { return Log{l.queue, server, key} }
 
 // Enabled reports whether lines of this level are written.
 func (l Log) Enabled(level zerolog.Level) bool {
@@ -100,6 +100,9 @@ func (l Log) write(room int, level zerolog.Level, fill func(*zerolog.Event)) {
 		e := l.queue.logger.WithLevel(level)
 		if l.server != "" {
 			e = e.Str("server", l.server)
+		}
+		if l.key != "" {
+			e = e.Str("key", l.key)
 		}
 		fill(e)
 	})

@@ -17,8 +17,8 @@ type Spec struct {
 	Generation uint64
 	Config     *protocol.Config
 	Hooks      protocol.Hooks
-	Era protocol.Era
-	Standing protocol.Standing
+	Era        protocol.Era
+	Standing   protocol.Standing
 	// Standby makes it stop short of [Connected], and say [StandingBy] until it gets [Promote].
 	Standby bool
 	Workers *workers.Pool
@@ -97,7 +97,7 @@ type Connected struct {
 	Hello          *mcp.InitializeResult
 	Era            protocol.Era
 	Modern, Linked bool
-	PID int
+	PID            int
 	// Tools is the first listing.
 	Tools Listed
 }

@@ -129,11 +129,13 @@ func inGroup(pid, pgid int) bool {
 // isZombie also counts threads: a process whose main thread has ended shows as
 // a zombie while the others run.
 func isZombie(pid int) bool {
-	const state, threads = 0, 17 // positions after the command's name
-	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	if err != nil {
-		return false
-	}
-	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
+	const state, threads = 0, 17
+	fields := statOf(pid)
 	return len(fields) > threads && string(fields[state]) == "Z" && string(fields[threads]) == "1"
+}
+
+// statOf returns the fields of a process's stat that follow its command's name, or none if it has gone.
+func statOf(pid int) [][]byte {
+	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	return bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
 }

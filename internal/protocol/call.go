@@ -20,6 +20,8 @@ type Call struct {
 	Params mcp.Params
 	// Detached says that Params have been through [Detach].
 	Detached bool
+	// Capabilities, if set, are declared with a modern request instead of the connection's.
+	Capabilities *mcp.ClientCapabilities
 	// Owner is nil for a request that can cause neither questions nor progress.
 	Owner   Owner
 	Receipt wire.Receipt

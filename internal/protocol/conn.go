@@ -20,6 +20,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"golang.org/x/time/rate"
 
 	"github.com/mcpvisor/mcpvisor/internal/guard"
 	"github.com/mcpvisor/mcpvisor/internal/wire"
@@ -47,6 +48,8 @@ type Hooks struct {
 	Changed func(messages.List)
 	// Event takes an event whose Origin is yet to be filled in.
 	Event func(messages.Event)
+	// Log takes a log message, and the calls that it could belong to.
+	Log func(message *mcp.LoggingMessageParams, causes []*Call)
 	// Ask answers an inline question. It has a goroutine of its own, and may block
 	// until ctx ends. causes holds every call that the question could belong to.
 	Ask func(ctx context.Context, question mcp.InputRequest, causes []*Call) (mcp.Result, error)
@@ -67,6 +70,7 @@ type Conn struct {
 
 	subscribed subscriptions
 	logLevel   atomic.Pointer[mcp.LoggingLevel]
+	logPace    *rate.Limiter // belongs to the goroutine that reads the link
 
 	spawning sync.Mutex // so that no task begins once End waits for them
 	tasks    sync.WaitGroup
@@ -236,6 +240,9 @@ func (c *Conn) withMeta(call *Call) mcp.Params {
 	}
 	maps.Copy(meta, params.GetMeta())
 	maps.Copy(meta, c.meta)
+	if has := call.Capabilities; has != nil && c.meta != nil {
+		meta[mcp.MetaKeyClientCapabilities] = declaration{has.Elicitation, has.Sampling, has.RootsV2}
+	}
 	if call.token != 0 {
 		meta[progressToken] = call.token
 	}

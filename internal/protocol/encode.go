@@ -52,7 +52,7 @@ func isPlain(v any, depth int) bool {
 // the rest of a small call, so here that is encoded once.
 func (c *Conn) encodePlainCall(call *Call) []byte {
 	p, ok := call.Params.(*mcp.CallToolParams)
-	if !ok || len(c.config.Sending) > 0 || len(p.Meta) > 0 || p.InputResponses != nil || p.RequestState != "" || !call.Detached {
+	if !ok || len(c.config.Sending) > 0 || len(p.Meta) > 0 || p.InputResponses != nil || p.RequestState != "" || !call.Detached || (call.Capabilities != nil && c.meta != nil) {
 		return nil
 	}
 	arguments, isEncoded := p.Arguments.(stdjson.RawMessage)

@@ -15,7 +15,7 @@ import (
 
 // notice handles a notification here and now. The SDK would queue it without
 // bound, and let a reply overtake it.
-func (t *tap) notice(m *jsonrpc.Request) (forSDK jsonrpc.Message) {
+func (t *tap) notice(m *jsonrpc.Request, cause jsonrpc.ID) (forSDK jsonrpc.Message) {
 	c := t.conn
 	if len(c.config.Receiving) > 0 {
 		t.showNotice(m)
@@ -30,7 +30,7 @@ func (t *tap) notice(m *jsonrpc.Request) (forSDK jsonrpc.Message) {
 	case "notifications/resources/list_changed":
 		c.noteChange(messages.Resources, messages.ResourceTemplates)
 	case "notifications/message":
-		c.log(m.Params)
+		t.log(m.Params, cause)
 	case "notifications/resources/updated":
 		var p struct {
 			URI string `json:"uri"`

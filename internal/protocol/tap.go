@@ -223,7 +223,7 @@ func (t *tap) next() (jsonrpc.Message, error) {
 			if size = len(m.Params); m.IsCall() {
 				pass = t.admit(m, frame.Cause)
 			} else {
-				pass = t.notice(m)
+				pass = t.notice(m, frame.Cause)
 			}
 		}
 		if pass != nil {

@@ -19,6 +19,11 @@ import (
 
 // Settings is what a supervisor gives a transport for one server.
 type Settings struct {
+	// Key is whose session it is, or empty for the server's own.
+	Key string
+	// Making bounds the making of the dialer.
+	Making context.Context
+
 	Limits
 	// A process gets ExitWait to exit after its stdin closes, and TermWait after SIGTERM.
 	ExitWait, TermWait time.Duration

@@ -132,13 +132,22 @@ func (o *Output) StderrSince(mark int64) string {
 
 // Describe fills in the part of a status that Output knows.
 func (o *Output) Describe(s *messages.Status) {
+	s.Stderr, s.PID = o.process().StderrSince(0), o.PID()
 	o.mu.Lock()
-	process := cmp.Or(o.follows, o)
+	defer o.mu.Unlock()
 	s.Skipped, s.LastSkipped = o.skipped, o.show(string(o.lastSkipped))
-	o.mu.Unlock()
+}
 
-	s.Stderr = process.StderrSince(0)
-	process.mu.Lock()
-	defer process.mu.Unlock()
-	s.PID = process.pid
+// PID returns the server's latest process, or 0.
+func (o *Output) PID() int {
+	o = o.process()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.pid
+}
+
+func (o *Output) process() *Output {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return cmp.Or(o.follows, o)
 }

@@ -37,6 +37,9 @@ type Service interface {
 	Close(ctx context.Context) error
 }
 
+// A Managed service has a process, which its links share.
+type Managed interface{ HasProcess() }
+
 // Labels is what a [Remote] says about a request outside its body.
 type Labels struct {
 	// Version is set for a modern request that comes before the handshake has settled on one.

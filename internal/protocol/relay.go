@@ -1,0 +1,83 @@
+package protocol
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+// A Relay describes the client for which a gateway makes a call.
+type Relay struct {
+	// Capabilities are the client's own.
+	Capabilities *mcp.ClientCapabilities
+	// Rounds says that it takes input_required results itself.
+	Rounds bool
+	// Roots lets it name the roots of a server that the host has given none.
+	Roots bool
+}
+
+type relayKey struct{}
+
+// WithRelay returns a context whose calls are made for r.
+func WithRelay(ctx context.Context, r *Relay) context.Context {
+	return context.WithValue(ctx, relayKey{}, r)
+}
+
+// RelayOf returns nil for a call of the host's own.
+func RelayOf(ctx context.Context) *Relay {
+	r, _ := ctx.Value(relayKey{}).(*Relay)
+	return r
+}
+
+// Narrow returns what to declare with a call, of all that the host allows the server.
+func (r *Relay) Narrow(allowed *mcp.ClientCapabilities) *mcp.ClientCapabilities {
+	if r == nil {
+		return nil
+	}
+	has, both := cmp.Or(r.Capabilities, new(mcp.ClientCapabilities)), &mcp.ClientCapabilities{RootsV2: allowed.RootsV2}
+	if allowed.Elicitation != nil {
+		both.Elicitation = has.Elicitation
+	}
+	if has.Sampling != nil {
+		both.Sampling = allowed.Sampling
+	}
+	if r.namesRoots(allowed) && has.RootsV2 != nil {
+		both.RootsV2 = new(mcp.RootCapabilities)
+	}
+	return both
+}
+
+func (r *Relay) namesRoots(allowed *mcp.ClientCapabilities) bool {
+	return r.Roots && r.Rounds && allowed.RootsV2 == nil
+}
+
+// Takes reports whether a round goes to the client as it is. One that asks what
+// the host forbids, or what the host answers itself, does not.
+func (r *Relay) Takes(round Round, allowed *mcp.ClientCapabilities) bool {
+	if r == nil || !r.Rounds {
+		return false
+	}
+	for _, question := range round.Questions {
+		var ok bool
+		switch question.(type) {
+		case *mcp.ElicitParams:
+			ok = allowed.Elicitation != nil
+		case *mcp.ListRootsParams:
+			ok = r.namesRoots(allowed)
+		default:
+			ok = allowed.Sampling != nil
+		}
+		if !ok {
+			return false
+		}
+	}
+	return true
+}
+
+// declaration is what goes in _meta. The SDK's own type would always declare roots.
+type declaration struct {
+	Elicitation *mcp.ElicitationCapabilities `json:"elicitation,omitempty"`
+	Sampling    *mcp.SamplingCapabilities    `json:"sampling,omitempty"`
+	Roots       *mcp.RootCapabilities        `json:"roots,omitempty"`
+}
