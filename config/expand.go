@@ -76,7 +76,7 @@ func (d *draft) resolve(n *node, ref string) (string, bool) {
 	case ref[1] != '{' && has(bareVars):
 		return d.variable(n, ref[1:])
 	case ref[1] != '{':
-		if d.dialect == MCPVisor && ref == strings.ToUpper(ref) && strings.TrimPrefix(n.text, "Bearer ") == ref {
+		if has(bracedVars) && ref == strings.ToUpper(ref) && strings.TrimPrefix(n.text, "Bearer ") == ref {
 			d.warn(n, "is taken literally: for a variable, write ${NAME}")
 		}
 		return "", false
@@ -172,7 +172,7 @@ func (d *draft) input(n *node, id string) (string, bool) {
 	}
 	switch {
 	case !ok:
-		d.fail(n, "the input %q has no answer: supply one, or write ${env:NAME} instead", shownKey(id))
+		d.fail(n, "the input %q has no answer: supply one (to the command, with --input %[1]s=VALUE), or write ${env:NAME} instead", shownKey(id))
 	case declared.plain:
 		d.remember(id, value)
 	default:

@@ -95,7 +95,7 @@ var hostKeys = keys{
 // idleKeys concern a host's interface or its approvals, not the connection.
 var idleKeys = alike(ignore, strings.Fields(`
 	alwaysAllow alwaysLoad autoApprove default_tools_approval_mode dev displayName gallery
-	icon id name oauth_resource required settings source supports_parallel_tool_calls tags
+	icon id name oauth_resource remote required settings source supports_parallel_tool_calls tags
 	targetAudience targetServiceAccount title trust version watchPaths`)...)
 
 var (

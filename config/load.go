@@ -151,6 +151,9 @@ func (r *reader) settings(root, servers *node) *draft {
 		if r.dialect == MCPVisor && n.parent != servers && n.kind == object && fold(n.key) != "defaults" && closest(n.key, []string{"defaults"}) != "" {
 			r.warn(n, unknownKeyLike, "defaults")
 		}
+		if r.isDedicated() && servers.parent == root && n != servers && isServer(n) && !isComment(n) {
+			r.warn(n, "looks like a server, but is ignored: it stands outside %q", shownKey(servers.key))
+		}
 	}
 	for _, project := range setting("projects").members() {
 		if n := project.get("mcpServers"); len(n.members()) > 0 {

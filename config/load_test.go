@@ -108,6 +108,11 @@ func TestAListOfToolsInAnotherHostsFileIsAFilterThatIsAnnounced(t *testing.T) {
 	says(t, f.Warnings[0], "the only tools allowed")
 }
 
+func TestAServerOutsideItsSectionIsPointedOut(t *testing.T) {
+	f := mustLoad(t, write(t, t.TempDir(), ".mcp.json", `{"mcpServers": {}, "stray": {"command": "x"}}`), Options{})
+	says(t, f.Warnings[0], "stray: looks like a server", `outside "mcpServers"`)
+}
+
 func TestOneBadEntryDisablesOnlyItself(t *testing.T) {
 	t.Setenv("TEST_TOKEN", token)
 	const run, reach = `{"command": "x", `, `{"url": "https://a.test", `

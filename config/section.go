@@ -154,6 +154,11 @@ func (f find) hostByShape(root *node, isTOML bool) Dialect {
 
 var sectionNames = []string{"mcpServers", "servers", "context_servers", "mcp_servers", "mcp"}
 
+// isDedicated reports whether the file's name says that it holds nothing but MCP.
+func (r *reader) isDedicated() bool {
+	return strings.Contains(strings.ToLower(filepath.Base(r.path)), "mcp")
+}
+
 // noSection tells a host's settings that have no servers, as after the last one
 // was removed, from a file that is broken or the wrong one.
 func (r *reader) noSection(root *node, host Dialect) *Problem {
@@ -171,9 +176,9 @@ func (r *reader) noSection(root *node, host Dialect) *Problem {
 		}
 	}
 	problem := &Problem{Path: r.path, Message: fmt.Sprintf("the file has no MCP section: servers belong under one of %s", strings.Join(sectionNames, ", "))}
-	name := strings.ToLower(filepath.Base(r.absolute))
+	name := strings.ToLower(filepath.Base(r.path))
 	isSettings := host != "" || strings.Contains(name, "settings") || strings.HasSuffix(name, "config.toml")
-	if strings.Contains(name, "mcp") { // it has no other purpose, so what it holds is misplaced
+	if r.isDedicated() { // so whatever it holds is misplaced
 		isSettings = root.isEmpty()
 	}
 	if !isSettings || host == MCPVisor || root.kind != object {

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
+	"os"
 	"os/exec"
 	"strings"
 
@@ -64,6 +65,8 @@ func (a *app) advice(v *visit) string {
 		return "run " + a.source.howToLogIn(v.entry.Server.Name)
 	case errors.Is(err, messages.ErrNeedsLogin):
 		return "check the credentials that the config file gives it"
+	case errors.Is(err, fs.ErrNotExist) && isMissing(v.entry.Summary().Dir):
+		return "create that directory, or correct cwd"
 	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
 		return "install the program, or give its full path"
 	case errors.Is(err, fs.ErrPermission):
@@ -82,6 +85,11 @@ func (a *app) advice(v *visit) string {
 		return "check the URL's host and port, and that the server is running"
 	}
 	return "run again with --verbose"
+}
+
+func isMissing(dir string) bool {
+	_, err := os.Stat(dir)
+	return dir != "" && errors.Is(err, fs.ErrNotExist)
 }
 
 func is[E error](err error) bool {

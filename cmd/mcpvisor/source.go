@@ -36,6 +36,12 @@ func (s *source) addFlags(root *cobra.Command) {
 	flags.StringArrayVar(&s.inputs, "input", nil, "give one of the file's inputs, as `id=value` (repeatable)")
 	flags.Var(once{&s.url}, "url", "use the server at this `URL`")
 	flags.BoolVar(&s.allowHTTP, "allow-http", false, "let the URL be plain http to a host other than loopback")
+	var dialects []string
+	for _, d := range config.Dialects() {
+		dialects = append(dialects, string(d))
+	}
+	// This fails only for a flag that is not defined.
+	_ = root.RegisterFlagCompletionFunc("dialect", cobra.FixedCompletions(dialects, cobra.ShellCompDirectiveNoFileComp))
 }
 
 // once is a flag that would otherwise drop all but its last value in silence.
