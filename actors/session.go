@@ -14,7 +14,6 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
-	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcpvisor/mcpvisor/internal/guard"
 	"github.com/mcpvisor/mcpvisor/internal/mail"
@@ -78,9 +77,9 @@ func (s *session) Receive(ctx actor.Context) {
 	case *actor.Started:
 		s.start(ctx)
 	case *mail.Call:
-		s.call(m, s.conn.Do)
+		s.call(m, false)
 	case *mail.Ping:
-		s.call((*mail.Call)(m), s.ping)
+		s.call((*mail.Call)(m), true)
 	case *mail.Refresh:
 		s.refresh(m.List)
 	case *mail.Abandon:
@@ -92,8 +91,8 @@ func (s *session) Receive(ctx actor.Context) {
 
 	case *mail.Connected:
 		s.connected(m)
-	case *mail.Finished:
-		s.finished(m)
+	case *errand:
+		s.finished(&m.Finished)
 	case *mail.Listed:
 		s.listed(m)
 	case *mail.Changed:
@@ -133,26 +132,44 @@ func (s *session) task(work func() any) {
 	})
 }
 
-func (s *session) call(m *mail.Call, do func(context.Context, *protocol.Call) (mcp.Result, error)) {
-	if err := context.Cause(s.life); err != nil {
-		s.tell(&mail.Finished{From: s.from, Call: m.Call, Err: err})
-		return
-	}
-	ctx, cancel := context.WithCancelCause(context.WithoutCancel(m.Values))
-	s.calls[m.Call] = cancel
-	s.task(func() any {
-		defer cancel(nil)
-		done := &mail.Finished{From: s.from, Call: m.Call}
-		done.Result, done.Err = do(ctx, m.Call)
-		if m.Owner != nil {
-			s.judge(ctx, done)
-		}
-		return done
-	})
+// An errand is the task of one call. It is also the message with which that ends.
+type errand struct {
+	mail.Finished
+	session *session
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	isPing  bool
 }
 
-func (s *session) ping(ctx context.Context, call *protocol.Call) (mcp.Result, error) {
-	return nil, s.conn.Ping(ctx, call)
+func (s *session) call(m *mail.Call, isPing bool) {
+	e := &errand{Finished: mail.Finished{From: s.from, Call: m.Call, Err: context.Cause(s.life)}, session: s, isPing: isPing}
+	if e.Err != nil {
+		s.tell(&e.Finished)
+		return
+	}
+	e.ctx, e.cancel = context.WithCancelCause(context.WithoutCancel(m.Values))
+	s.calls[m.Call] = e.cancel
+	s.tasks++
+	s.spec.Workers.Go(e.run)
+}
+
+func (e *errand) run() {
+	s := e.session
+	if err := guard.Do(e.do); err != nil {
+		s.post(&taskDone{outcome: &mail.Lost{From: s.from, Err: err}})
+		return
+	}
+	s.post(e)
+}
+
+func (e *errand) do() error {
+	defer e.cancel(nil)
+	if s := e.session; e.isPing {
+		e.Err = s.conn.Ping(e.ctx, e.Call)
+	} else if e.Result, e.Err = s.conn.Do(e.ctx, e.Call); e.Call.Owner != nil {
+		s.judge(e.ctx, &e.Finished)
+	}
+	return nil
 }
 
 // judge applies the host's rule to a reply. A rule that panics or blocks counts nothing.
@@ -166,7 +183,7 @@ func (s *session) judge(ctx context.Context, done *mail.Finished) {
 }
 
 func (s *session) finished(m *mail.Finished) {
-	if m.Err != nil {
+	if s.tasks--; m.Err != nil {
 		s.noticeLoss()
 	}
 	s.tell(m)

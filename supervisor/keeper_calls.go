@@ -40,7 +40,7 @@ func (k *keeper) admit(c *call) {
 	if (c.reply == nil || c.routed) && c.ctx.Done() != nil { // a Go caller watches its own, but knows only the server's keeper
 		c.unwatch = context.AfterFunc(c.ctx, c.wake)
 	}
-	if k.dispatch(); c.alarm == nil { // sending it sets a nearer one
+	if k.dispatch(); c.alarm == nil && c.attempt == nil { // sending it sets a nearer one
 		k.setAlarm(c)
 	}
 }
@@ -177,14 +177,41 @@ func (k *keeper) patience(c *call) time.Duration {
 func (k *keeper) setAlarm(c *call) {
 	switch at, _ := k.deadline(c); {
 	case at.IsZero(), c.settled:
-	case c.alarm == nil:
-		c.alarm = time.AfterFunc(time.Until(at), c.wake)
-	default:
+	case c.alarm != nil:
 		c.alarm.Reset(time.Until(at))
+	case time.Until(at) <= youth || time.Since(c.began) >= youth:
+		c.alarm = time.AfterFunc(time.Until(at), c.wake)
+	case !k.line.aging:
+		k.line.aging = true
+		time.AfterFunc(youth, func() {
+			if k.life.Err() == nil {
+				k.post(&callDue{call: theYoung})
+			}
+		})
+	}
+}
+
+// Most calls end young, and long before their deadlines. So as not to pay for an
+// alarm each, they share one that rings within youth, and gives the rest their own.
+const youth = 500 * time.Millisecond
+
+// theYoung stands for those calls when that alarm rings.
+var theYoung = new(call)
+
+func (k *keeper) setLateAlarms() {
+	k.line.aging = false
+	for c := range k.calls {
+		if c.alarm == nil {
+			k.setAlarm(c)
+		}
 	}
 }
 
 func (k *keeper) checkDue(c *call) {
+	if c == theYoung {
+		k.setLateAlarms()
+		return
+	}
 	if c.settled {
 		return
 	}

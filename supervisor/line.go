@@ -17,6 +17,8 @@ type line struct {
 	// abandoned counts, by asker, the calls that nobody waits for and that the
 	// server may still ask about.
 	abandoned map[*requester]int
+	// aging says that the alarm which young calls share is set.
+	aging bool
 }
 
 // join puts a call at its place by order of arrival.

@@ -37,10 +37,12 @@ type Link struct {
 	triedSSE      bool
 	awaitingToken atomic.Int64
 	checks        atomic.Int64 // numbers the link's own pings
+	lastHeader    atomic.Pointer[sharedHeader]
 	tasks         sync.WaitGroup
 
 	mu       sync.Mutex
 	headers  http.Header
+	readings int      // how often they have been read again
 	endpoint *url.URL // where to POST, if this is HTTP+SSE
 	session  string
 	version  string // once the handshake has settled it
@@ -57,6 +59,7 @@ func newLink(r *Remote, headers http.Header) *Link {
 // A state is what a request needs to know of its link.
 type state struct {
 	headers          http.Header
+	readings         int
 	endpoint         *url.URL
 	session, version string
 }
@@ -64,7 +67,7 @@ type state struct {
 func (l *Link) state() state {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return state{l.headers, l.endpoint, l.session, l.version}
+	return state{l.headers, l.readings, l.endpoint, l.session, l.version}
 }
 
 // Established implements [wire.Remote].

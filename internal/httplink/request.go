@@ -1,15 +1,12 @@
 package httplink
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
-	"net/http/httptrace"
 	"net/url"
 	"slices"
 	"sync"
@@ -39,56 +36,24 @@ type post struct {
 	receipt *wire.Receipt
 }
 
-// A gate lets a request's body out. A server cannot act without the body, so
-// its first byte marks the request as sent, whatever RoundTripper carries it.
-type gate struct {
-	receipt *wire.Receipt
-
-	mu   sync.Mutex
-	body *bytes.Reader // the one that it has let out
-	shut bool
-}
-
-// open lets out one body at most. net/http asks for a second when it sees fit
-// to send a request again, and over HTTP/2 that may be one that has run.
-func (g *gate) open(body *bytes.Reader) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.body == nil && !g.shut && g.receipt.Commit() {
-		g.body = body
-	}
-	return g.body == body
-}
-
-// close stops a body that has not begun from ever beginning, and reports whether it had.
-func (g *gate) close() bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.shut = true
-	return g.body != nil
-}
-
-type gatedBody struct {
-	gate *gate
-	body *bytes.Reader
-}
-
-func (b gatedBody) Close() error { return nil }
-
-func (b gatedBody) Read(p []byte) (int, error) {
-	if !b.gate.open(b.body) {
-		return 0, errors.New("the request was withdrawn, or sent already")
-	}
-	return b.body.Read(p)
-}
-
 // A response holds a connection until it is closed.
 type response struct {
 	*http.Response
 	token, session string // what the request carried
-	gate           *gate
-	detach         func() bool // from the sender's context
-	close          func()
+	gate           gate
+	cancel         func()
+	detach, unlink func() bool // from the sender's context; from the link's
+	closing        sync.Once
+}
+
+func (r *response) close() {
+	r.closing.Do(func() {
+		r.detach()
+		r.unlink()
+		if r.cancel(); r.Response != nil {
+			_ = r.Body.Close()
+		}
+	})
 }
 
 // refused records that the server did not act on the request.
@@ -132,7 +97,7 @@ func (l *Link) try(ctx context.Context, method string, p *post, extra http.Heade
 
 func (l *Link) roundTrip(ctx context.Context, method string, to *url.URL, p *post, extra http.Header) (*response, error) {
 	s := l.state()
-	r := &response{session: s.session, gate: &gate{receipt: new(wire.Receipt)}}
+	r := &response{session: s.session}
 	if l.Tokens != nil {
 		l.awaitingToken.Add(1)
 		token, err := l.Tokens.Token(ctx)
@@ -143,22 +108,21 @@ func (l *Link) roundTrip(ctx context.Context, method string, to *url.URL, p *pos
 	}
 
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	unlink := context.AfterFunc(l.life, cancel)
-	r.detach = context.AfterFunc(ctx, cancel)
-	end := func() {
-		r.detach()
-		unlink()
-		cancel()
-	}
-	request := http.Request{Method: method, URL: to, Header: s.header(r.token, p, extra), Host: s.headers.Get("Host")}
+	r.cancel, r.detach, r.unlink = cancel, context.AfterFunc(ctx, cancel), context.AfterFunc(l.life, cancel)
+	request := http.Request{Method: method, URL: to, Header: l.header(s, r.token, p, extra), Host: s.headers.Get("Host")}
 	if p != nil {
 		r.gate.receipt = p.receipt
-		life = p.attach(life, &request, r.gate, l.Traced)
+		life = r.gate.attach(life, &request, p.body, l.Traced)
 	}
 	sent := request.WithContext(life)
 	var err error
-	if r.Response, err = l.Client.Do(sent); err != nil { //nolint:bodyclose // by r.close
-		end()
+	if l.Traced && to.User == nil && s.version != "" { // the client would only copy the header; its errors serve a handshake better
+		r.Response, err = l.Client.Transport.RoundTrip(sent) //nolint:bodyclose // by r.close
+	} else {
+		r.Response, err = l.Client.Do(sent) //nolint:bodyclose // by r.close
+	}
+	if err != nil {
+		r.close()
 		if wrapper, ok := errors.AsType[*url.Error](err); ok {
 			err = wrapper.Err // the wrapper shows the whole URL
 		}
@@ -168,53 +132,7 @@ func (l *Link) roundTrip(ctx context.Context, method string, to *url.URL, p *pos
 		return nil, fmt.Errorf("cannot reach %s: %w", Origin(l.URL), l.Secrets.MaskError(err))
 	}
 	r.Request = sent // which a host's RoundTripper may have left out
-	r.close = sync.OnceFunc(func() {
-		end()
-		_ = r.Body.Close()
-	})
 	return r, nil
-}
-
-func (p *post) attach(ctx context.Context, request *http.Request, g *gate, traced bool) context.Context {
-	request.GetBody = func() (io.ReadCloser, error) { return gatedBody{g, bytes.NewReader(p.body)}, nil }
-	request.ContentLength = int64(len(p.body))
-	if !traced {
-		request.Body, _ = request.GetBody()
-		return ctx
-	}
-	// net/http sends headers and body in one packet only for a body of a type that it
-	// knows. Its trace passes the gate for that body, just before it is read.
-	body := bytes.NewReader(p.body)
-	request.Body = io.NopCloser(body)
-	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: sync.OnceFunc(func() {
-		if !g.open(body) {
-			body.Reset(nil)
-		}
-	})})
-}
-
-func (s state) header(token string, p *post, extra http.Header) http.Header {
-	h := make(http.Header, len(s.headers)+8)
-	if token != "" {
-		h.Set("Authorization", "Bearer "+token)
-	}
-	maps.Copy(h, s.headers)
-	maps.Copy(h, extra)
-	if s.session != "" {
-		h.Set(sessionHeader, s.session)
-	}
-	version := s.version
-	if p != nil {
-		h.Set("Content-Type", "application/json")
-		h.Set("Accept", "application/json, text/event-stream")
-		if version = cmp.Or(p.labels.Version, version); version >= wire.FirstModern {
-			p.label(h)
-		}
-	}
-	if version != "" {
-		h.Set("Mcp-Protocol-Version", version)
-	}
-	return h
 }
 
 // signsOfLife holds the statuses that show a server at work though they bring no message. Any other may be a proxy's.
@@ -264,7 +182,7 @@ func (l *Link) rereadHeaders(sent http.Header) (changed bool) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.headers = headers
+	l.headers, l.readings = headers, l.readings+1
 	for name, values := range headers {
 		changed = changed || !slices.Equal(values, sent[name])
 	}

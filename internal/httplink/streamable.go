@@ -27,6 +27,8 @@ const (
 	listenerHeadStart = 50 * time.Millisecond
 )
 
+var noBody = new(bytes.Reader)
+
 // send posts a message, and receives what comes back in the response.
 func (l *Link) send(ctx context.Context, p *post) error {
 	isSSE := !l.Linked()
@@ -41,7 +43,7 @@ func (l *Link) send(ctx context.Context, p *post) error {
 	if r.StatusCode/100 != 2 {
 		return l.refusal(ctx, r, p)
 	}
-	r.gate.open(new(bytes.Reader)) // it may have run, even if it was answered before it was read
+	r.gate.open(noBody) // it may have run, even if it was answered before it was read
 	if isSSE || !p.id.IsValid() {
 		l.release(r)
 		return nil
@@ -65,17 +67,24 @@ func (l *Link) send(ctx context.Context, p *post) error {
 
 func (l *Link) readJSON(r *response, id jsonrpc.ID) error {
 	defer r.close()
-	var body bytes.Buffer
-	if r.ContentLength <= int64(l.MaxBytes) {
-		body.Grow(int(min(max(r.ContentLength, 0), 4<<20)) + bytes.MinRead)
-		if _, err := body.ReadFrom(io.LimitReader(r.Body, int64(l.MaxBytes)+1)); err != nil {
-			return l.cut(err)
-		}
+	var body []byte
+	var err error
+	switch size := r.ContentLength; {
+	case size > int64(l.MaxBytes):
+		return &wire.Fault{Err: l.TooLarge()}
+	case l.Traced && r.ProtoMajor == 1 && size >= 0 && size <= 4<<20: // its last byte is known to end it
+		body = make([]byte, size)
+		_, err = io.ReadFull(r.Body, body)
+	default:
+		body, err = io.ReadAll(io.LimitReader(r.Body, int64(l.MaxBytes)+1))
 	}
-	if r.ContentLength > int64(l.MaxBytes) || body.Len() > l.MaxBytes {
+	if err != nil {
+		return l.cut(err)
+	}
+	if len(body) > l.MaxBytes {
 		return &wire.Fault{Err: l.TooLarge()}
 	}
-	if replied, _ := l.dispatch(body.Bytes(), id); !replied {
+	if replied, _ := l.dispatch(body, id); !replied {
 		return &wire.Fault{Err: fmt.Errorf("%w: the response does not hold the reply", messages.ErrProtocol)}
 	}
 	return nil
@@ -83,7 +92,7 @@ func (l *Link) readJSON(r *response, id jsonrpc.ID) error {
 
 // dispatch delivers the messages in data, which came on the stream of the request id, if that is valid.
 func (l *Link) dispatch(data []byte, id jsonrpc.ID) (replied, readable bool) {
-	msgs := l.Decode(nil, data)
+	msgs := l.Decode(make([]jsonrpc.Message, 0, 1), data)
 	if len(msgs) == 0 {
 		answer := errorIn(data)
 		if answer == nil || !id.IsValid() {

@@ -27,8 +27,7 @@ type Call struct {
 	Receipt wire.Receipt
 
 	token      int64
-	theirToken any    // the progress token that the host chose, if it chose one
-	encoded    []byte // the params, if the SDK need not encode them
+	theirToken any // the progress token that the host chose, if it chose one
 	page       *pageNotes
 	// replied and acknowledged, if set, run on the goroutine that reads the link.
 	replied      func(result []byte)

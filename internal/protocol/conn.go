@@ -64,8 +64,9 @@ type Conn struct {
 	tap         *tap
 	session     *mcp.ClientSession
 	send        mcp.MethodHandler
-	meta        mcp.Meta // what a modern request must say about the client
-	metaMembers []byte   // the same, encoded
+	meta        mcp.Meta                      // what a modern request must say about the client
+	metaMembers []byte                        // the same, encoded
+	carrier     mcp.ClientRequest[mcp.Params] // a request without params
 	era         Era
 
 	subscribed subscriptions
@@ -192,10 +193,10 @@ func (c *Conn) do(ctx context.Context, call *Call) (mcp.Result, error) {
 		// Progress keeps a call alive, so it is asked for even if nobody listens.
 		call.theirToken, call.token = call.Params.GetMeta()[progressToken], c.tap.tokens.Add(1)
 	}
-	params := call.Params
-	if call.encoded = c.encodePlainCall(call); call.encoded == nil {
-		params = c.withMeta(call)
+	if encoded := c.encodePlainCall(call); encoded != nil {
+		return guard.Call(func() (mcp.Result, error) { return c.tap.exchangeEncoded(ctx, call, encoded) })
 	}
+	params := c.withMeta(call)
 	method, _ := Method(params)
 	// The ClientSession's own methods would serve and fill caches that go stale
 	// and grow without bound, so requests enter just below them.

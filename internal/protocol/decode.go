@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/segmentio/encoding/json"
@@ -149,19 +150,35 @@ func (b textBlock) content() mcp.Content {
 	return &mcp.TextContent{Text: b.Text, Meta: b.Meta, Annotations: b.Annotations}
 }
 
+// A scratch is where a result is decoded on its way to the SDK's type.
+type scratch struct {
+	body   toolResult[textBlock]
+	blocks [1]textBlock
+}
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+func (s *scratch) recycle() {
+	*s = scratch{}
+	scratches.Put(s)
+}
+
 func decodeToolResult(raw []byte, maxBlocks int) (mcp.Result, error) {
 	if err := checkCount(raw, "content", maxBlocks); err != nil {
 		return nil, err
 	}
 	// Most results are all text, and take this one pass. Others are read again, block by block.
-	body := toolResult[textBlock]{Content: make([]textBlock, 0, 1)}
+	scratch := scratches.Get().(*scratch)
+	defer scratch.recycle()
+	body := &scratch.body
+	body.Content = scratch.blocks[:0]
 	var mixed toolResult[json.RawMessage]
-	if unmarshal(raw, &body) != nil || slices.ContainsFunc(body.Content, func(b textBlock) bool { return b.Type != "text" }) {
+	if unmarshal(raw, body) != nil || slices.ContainsFunc(body.Content, func(b textBlock) bool { return b.Type != "text" }) {
 		var again toolResult[json.RawMessage]
 		if err := unmarshal(raw, &again); err != nil {
 			return nil, err
 		}
-		mixed, body = again, toolResult[textBlock]{again.resultHead, nil, again.StructuredContent, again.IsError}
+		mixed, *body = again, toolResult[textBlock]{again.resultHead, nil, again.StructuredContent, again.IsError}
 	}
 	if err := body.check(); err != nil {
 		return nil, err

@@ -126,6 +126,7 @@ func (c *Conn) shakeHands(ctx context.Context, known Era) (*handshake, error) {
 	})
 	select {
 	case c.session = <-connected:
+		c.carrier.Session = c.session
 		if h.over.CompareAndSwap(false, true) {
 			if c.Modern() {
 				c.meta, c.metaMembers = h.meta, members(h.meta)

@@ -31,6 +31,7 @@ type tap struct {
 	endLife context.CancelCauseFunc
 	losing  sync.Once
 
+	sdk     mcp.MethodHandler // the SDK's own sending, below all middleware
 	receive mcp.MethodHandler // the SDK's, with all middleware
 	session atomic.Pointer[mcp.ClientSession]
 
@@ -47,18 +48,6 @@ type tap struct {
 	inboundLen int                     // the bytes that both hold
 	heardCount uint64
 	heardAt    time.Time
-}
-
-// A request is one of ours, from its write until its sender has the outcome.
-type request struct {
-	call      *Call
-	id        int64
-	ended     chan struct{} // closed once result or err is set
-	pace      pace
-	cancelled sync.Once
-
-	result []byte
-	err    error
 }
 
 var (
@@ -131,8 +120,8 @@ func (t *tap) Write(ctx context.Context, msg jsonrpc.Message) error {
 		return t.respond(m)
 	case *jsonrpc.Request:
 		if m.IsCall() {
-			if t.track(r, m.ID); r.call.encoded != nil {
-				m.Method, m.Params = methodCallTool, r.call.encoded
+			if t.track(r, m.ID); r.text != nil {
+				m.Method, m.Params = methodCallTool, r.text
 			}
 			return t.send(ctx, m, &r.call.Receipt)
 		}
@@ -241,7 +230,7 @@ func (t *tap) reply(m *jsonrpc.Response) jsonrpc.Message {
 	if r == nil {
 		return nil
 	}
-	defer close(r.ended)
+	defer t.end(r)
 	r.result, r.err = m.Result, m.Error
 	if answer, ok := errors.AsType[*jsonrpc.Error](m.Error); ok {
 		r.err = t.masked(answer)

@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -18,35 +19,37 @@ var byteOrderMark = []byte("\xef\xbb\xbf")
 
 // Encode returns msg as one line, without the line break. It refuses, with a
 // [*Fault], what the server could not be expected to take.
-func (l Limits) Encode(msg jsonrpc.Message) ([]byte, error) {
-	data, err := encode(msg)
+func (l Limits) Encode(msg jsonrpc.Message) ([]byte, error) { return l.append(nil, msg) }
+
+// append is Encode onto b, which it returns unchanged if it refuses.
+func (l Limits) append(b []byte, msg jsonrpc.Message) ([]byte, error) {
+	longer, err := encode(b, msg)
 	if err == nil {
 		var o outline
+		data := longer[len(b):]
 		if len(data) > l.MaxDepth {
 			o.feed(data)
 		}
 		err = l.check("request", len(data), o.deepest)
 	}
 	if err != nil {
-		return nil, &Fault{Err: err}
+		return b, &Fault{Err: err}
 	}
-	return data, nil
+	return longer, nil
 }
 
-// encode spares a call's params, which the SDK has just encoded, a second pass.
-func encode(msg jsonrpc.Message) ([]byte, error) {
-	call, ok := msg.(*jsonrpc.Request)
-	if !ok {
-		return jsonrpc.EncodeMessage(msg)
+// encode spares a call's params, which have just been encoded, a second pass.
+func encode(b []byte, msg jsonrpc.Message) ([]byte, error) {
+	if call, ok := msg.(*jsonrpc.Request); ok && len(call.Params) > 0 {
+		if id, ok := call.ID.Raw().(int64); ok {
+			b = slices.Grow(b, len(call.Params)+len(call.Method)+72)
+			b = strconv.AppendInt(append(b, `{"jsonrpc":"2.0","id":`...), id, 10)
+			b = json.AppendEscape(append(b, `,"method":`...), call.Method, 0)
+			return append(append(append(b, `,"params":`...), call.Params...), '}'), nil
+		}
 	}
-	id, ok := call.ID.Raw().(int64)
-	if !ok || len(call.Params) == 0 {
-		return jsonrpc.EncodeMessage(msg)
-	}
-	b := make([]byte, 0, len(call.Params)+len(call.Method)+72)
-	b = strconv.AppendInt(append(b, `{"jsonrpc":"2.0","id":`...), id, 10)
-	b = json.AppendEscape(append(b, `,"method":`...), call.Method, 0)
-	return append(append(append(b, `,"params":`...), call.Params...), '}'), nil
+	data, err := jsonrpc.EncodeMessage(msg)
+	return append(b, data...), err
 }
 
 func (l Limits) check(what string, size, depth int) error {
@@ -103,7 +106,7 @@ func (l Limits) message(o *outline, text []byte) jsonrpc.Message {
 	if string(o.value(text, memberVersion)) != `"2.0"` && (o.closed || !o.isReply()) {
 		return nil
 	}
-	id := ParseID(o.id)
+	id := ParseID(o.value(text, memberID))
 	if o.has(memberMethod) {
 		request := &jsonrpc.Request{ID: id, Params: o.value(text, memberParams)}
 		if problem != nil || json.Unmarshal(o.value(text, memberMethod), &request.Method) != nil {
@@ -138,15 +141,19 @@ func outcome(result, failure []byte) ([]byte, error) {
 // ParseID returns the id that raw spells, which is invalid if it spells none.
 func ParseID(raw []byte) jsonrpc.ID {
 	var id jsonrpc.ID
-	var s string
 	switch {
-	case len(raw) == 0:
+	case len(raw) == 0, len(raw) > maxToken:
 	case raw[0] == '"':
+		var s string
 		if json.Unmarshal(raw, &s) == nil {
 			id, _ = jsonrpc.MakeID(s)
 		}
 	default:
-		id, _ = jsonrpc.MakeID(json.Number(raw))
+		if n, err := strconv.ParseInt(string(raw), 10, 53); err == nil {
+			id, _ = jsonrpc.MakeID(float64(n)) // which allocates less
+		} else {
+			id, _ = jsonrpc.MakeID(json.Number(raw))
+		}
 	}
 	return id
 }
@@ -170,7 +177,7 @@ func (v *Oversize) Feed(piece []byte) *jsonrpc.Response {
 		}
 	}
 	v.outline.feed(piece)
-	if id := ParseID(v.outline.id); v.outline.isReply() && id.IsValid() {
+	if id := ParseID(v.outline.id.bytes()); v.outline.isReply() && id.IsValid() {
 		v.told = true
 		return &jsonrpc.Response{ID: id, Error: v.TooLarge()}
 	}

@@ -37,13 +37,21 @@ func memberNamed(quoted []byte) member {
 // maxToken bounds the keys and ids that an outline holds on to.
 const maxToken = 256
 
+type token struct {
+	n    int
+	text [maxToken]byte
+}
+
+func (t *token) add(b []byte)  { t.n += copy(t.text[t.n:], b) }
+func (t *token) bytes() []byte { return t.text[:t.n] }
+
 // An outline finds the top-level members of a JSON object, and how deep it is
 // nested, in one pass and constant memory. It takes the text in pieces, so it
 // can find the id of a message that is too large to keep. It does not validate:
 // that is left to whoever decodes a member.
 type outline struct {
 	spans   [members]struct{ from, to int } // from is 0 for a member that has not begun
-	id      []byte                          // the id's value, once it has ended
+	id      token                           // the id's value, once it has ended
 	deepest int
 	closed  bool // the object has ended
 	extra   bool // and something other than space followed
@@ -53,7 +61,7 @@ type outline struct {
 	inString, escaped bool
 	inValue           bool
 	current           member
-	token             []byte // the key or id being read
+	token             token // the key or id being read
 }
 
 func (o *outline) has(m member) bool { return o.spans[m].from > 0 }
@@ -68,7 +76,7 @@ func (o *outline) value(text []byte, m member) []byte {
 
 // isReply reports whether the text so far is meant as a reply, and says to what.
 func (o *outline) isReply() bool {
-	return o.id != nil && !o.has(memberMethod) && (o.has(memberResult) || (o.has(memberError) && o.has(memberVersion)))
+	return o.id.n > 0 && !o.has(memberMethod) && (o.has(memberResult) || (o.has(memberError) && o.has(memberVersion)))
 }
 
 func (o *outline) feed(b []byte) {
@@ -81,7 +89,7 @@ func (o *outline) feed(b []byte) {
 			continue
 		}
 		if !o.inValue || o.current == memberID {
-			o.token = append(o.token, b[i:min(next, i+maxToken-len(o.token))]...)
+			o.token.add(b[i:next])
 		}
 		i = next
 	}
@@ -113,7 +121,8 @@ func (o *outline) punctuate(c byte, at int) bool {
 		}
 	case ':':
 		if o.depth == 1 && !o.inValue {
-			o.inValue, o.current, o.token = true, memberNamed(o.token), o.token[:0]
+			o.inValue, o.current = true, memberNamed(o.token.bytes())
+			o.token.n = 0
 			o.spans[o.current].from = at + 1
 			return true
 		}
@@ -130,10 +139,10 @@ func (o *outline) endMember(at int) {
 	if o.inValue {
 		o.spans[o.current].to = at
 		if o.current == memberID {
-			o.id = append(o.id[:0], o.token...)
+			o.id = o.token
 		}
 	}
-	o.inValue, o.token = false, o.token[:0]
+	o.inValue, o.token.n = false, 0
 }
 
 // skipString returns the index after the quote that ends the current string, or len(b).

@@ -1,0 +1,83 @@
+package httplink
+
+import (
+	"cmp"
+	"encoding/base64"
+	"maps"
+	"net/http"
+	"strings"
+
+	"github.com/mcpvisor/mcpvisor/internal/wire"
+)
+
+// A headerKey is all that the header of a plain POST depends on.
+type headerKey struct {
+	readings                              int // of the configured headers
+	token, session, version, method, name string
+}
+
+type sharedHeader struct {
+	headerKey
+	http.Header
+}
+
+// header returns a request's header. Like requests share one, if no code of the host's could change it.
+func (l *Link) header(s state, token string, p *post, extra http.Header) http.Header {
+	if p == nil || !l.Traced || extra != nil || p.labels.Params != nil {
+		return s.header(token, p, extra)
+	}
+	key := headerKey{s.readings, token, s.session, cmp.Or(p.labels.Version, s.version), p.method, p.labels.Name}
+	last := l.lastHeader.Load()
+	if last == nil || last.headerKey != key {
+		last = &sharedHeader{key, s.header(token, p, nil)}
+		l.lastHeader.Store(last)
+	}
+	return last.Header
+}
+
+func (s state) header(token string, p *post, extra http.Header) http.Header {
+	h := make(http.Header, len(s.headers)+8)
+	if token != "" {
+		h.Set("Authorization", "Bearer "+token)
+	}
+	maps.Copy(h, s.headers)
+	maps.Copy(h, extra)
+	if s.session != "" {
+		h.Set(sessionHeader, s.session)
+	}
+	version := s.version
+	if p != nil {
+		h.Set("Content-Type", "application/json")
+		h.Set("Accept", "application/json, text/event-stream")
+		if version = cmp.Or(p.labels.Version, version); version >= wire.FirstModern {
+			p.label(h)
+		}
+	}
+	if version != "" {
+		h.Set("Mcp-Protocol-Version", version)
+	}
+	return h
+}
+
+// label repeats in the headers what the modern protocol wants proxies to see of a request.
+func (p *post) label(h http.Header) {
+	h.Set("Mcp-Method", p.method)
+	if p.labels.Name != "" {
+		h.Set("Mcp-Name", headerValue(p.labels.Name))
+	}
+	for name, value := range p.labels.Params {
+		h.Set("Mcp-Param-"+name, headerValue(value))
+	}
+}
+
+// headerValue returns text as it is if a header can carry it unchanged, and otherwise in base 64.
+func headerValue(text string) string {
+	const prefix, suffix = "=?base64?", "?="
+	plain := !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) &&
+		text == strings.TrimSpace(text) &&
+		(!strings.HasPrefix(text, prefix) || !strings.HasSuffix(text, suffix))
+	if plain {
+		return text
+	}
+	return prefix + base64.StdEncoding.EncodeToString([]byte(text)) + suffix
+}
