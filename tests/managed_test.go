@@ -82,3 +82,16 @@ func TestManagedStartThatFailsSaysWhy(t *testing.T) {
 	server.Transport = managed
 	mentions(t, add(t, newSupervisor(t, supervisor.Options{}), server, p.Server).call(t.Context(), chaos.Act, "a").err, "something else already answers")
 }
+
+func TestManagedSecretsAreMaskedForEveryServerThatSharesTheProcess(t *testing.T) {
+	const key = "k3y0123456789abcdefghij"
+	p, managed := newManaged(t, legacyHTTP)
+	managed.Process.Env["API_KEY"] = key
+	sup := newSupervisor(t, supervisor.Options{})
+	for _, name := range []string{"one", "two"} {
+		r := add(t, sup, supervisor.Server{Name: name, Transport: managed}, p.Server).ready()
+		// The server's error repeats the call's id.
+		err := r.call(t.Context(), chaos.Act, key, "error -32603").err
+		mentions(t, err, "call *** fails")
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"unicode"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 
@@ -61,8 +62,8 @@ func FuzzEventIsReadAsItWasWritten(f *testing.F) {
 	f.Add("message", "{}", "7", false)
 	f.Add("", " a\n\n:b\ndata: c\n", " ", true)
 	f.Fuzz(func(t *testing.T, name, data, id string, crlf bool) {
-		if strings.ContainsAny(name+id, "\r\n\x00") || strings.Contains(data, "\r") || data == "" || len(name+data+id) > 40 {
-			t.Skip("no event that fits can say that")
+		if strings.ContainsFunc(name+id, unicode.IsControl) || strings.Contains(data, "\r") || data == "" || len(name+data+id) > 40 {
+			t.Skip("it cannot be framed, does not fit, or has an id that no header could carry")
 		}
 		event := "event: " + name + "\n: a comment\nid: " + id + "\ndata: " + strings.ReplaceAll(data, "\n", "\ndata: ") + "\n\n"
 		if crlf {
