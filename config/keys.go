@@ -44,7 +44,7 @@ var hostKeys = keys{
 	"transportType": later("transportType"),
 	"transport": func(d *draft, n *node) {
 		if n.kind != object { // which is read like the server itself
-			d.claim("transport", n)
+			later("transport")(d, n)
 		}
 	},
 	"environment": func(d *draft, n *node) {

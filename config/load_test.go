@@ -88,7 +88,7 @@ func TestWhatItsHostAcceptsDisablesNothing(t *testing.T) {
 		{".mcp.json", `{"mcpServers": {` + s + `, ` + s + `}}`, 1},
 		{".mcp.json", `{"mcpServers": {` + s + `}, "defaults": ["s"]}`, 1},
 		{".mcp.json", `{"mcpServers": {"s": {"url": "https://a.test", "headers": [], "auth": "none"}}}`, 1},
-		{".mcp.json", `{"mcpServers": {"s": {"command": "x", "env": {"A": "b"}, "environment": "test"}}}`, 1},
+		{".mcp.json", `{"mcpServers": {"s": {"command": "x", "env": {"A": "b"}, "environment": "test", "transport": ""}}}`, 1},
 		{".mcp.json", `{"mcpServers": {"s": {"command": "x", "logLevel": "trace", "keepAlive": true, "sampling": {}, "tools": 12}}}`, 1},
 		{"gemini-extension.json", `{"name": "a", "mcpServers": {"s": {"command": "${extensionPath}${/}x", "cwd": "${workspacePath}"}}}`, 1},
 		{"mcp.json", `{"mcpServers": {` + s + `}, "servers": {` + s + `}}`, 1},
