@@ -70,9 +70,10 @@ func (p *post) label(h http.Header) {
 	}
 }
 
+const prefix, suffix = "=?base64?", "?="
+
 // headerValue returns text as it is if a header can carry it unchanged, and otherwise in base 64.
 func headerValue(text string) string {
-	const prefix, suffix = "=?base64?", "?="
 	plain := !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) &&
 		text == strings.TrimSpace(text) &&
 		(!strings.HasPrefix(text, prefix) || !strings.HasSuffix(text, suffix))
@@ -80,4 +81,15 @@ func headerValue(text string) string {
 		return text
 	}
 	return prefix + base64.StdEncoding.EncodeToString([]byte(text)) + suffix
+}
+
+// Unlabel returns the text that a header's value stands for, if it is well formed.
+func Unlabel(value string) (text string, ok bool) {
+	inner, begins := strings.CutPrefix(value, prefix)
+	inner, ends := strings.CutSuffix(inner, suffix)
+	if !begins || !ends {
+		return value, headerValue(value) == value
+	}
+	decoded, err := base64.StdEncoding.DecodeString(inner)
+	return string(decoded), err == nil
 }

@@ -216,15 +216,21 @@ func Continue(params mcp.Params, answers mcp.InputResponseMap, state string) mcp
 	return params
 }
 
-// Continues reports whether params answer a round.
-func Continues(params mcp.Params) bool {
+// AnswersIn returns what params say in answer to a round.
+func AnswersIn(params mcp.Params) (answers mcp.InputResponseMap, state string) {
 	switch p := params.(type) {
 	case *mcp.CallToolParams:
-		return len(p.InputResponses) > 0 || p.RequestState != ""
+		return p.InputResponses, p.RequestState
 	case *mcp.GetPromptParams:
-		return len(p.InputResponses) > 0 || p.RequestState != ""
+		return p.InputResponses, p.RequestState
 	case *mcp.ReadResourceParams:
-		return len(p.InputResponses) > 0 || p.RequestState != ""
+		return p.InputResponses, p.RequestState
 	}
-	return false
+	return nil, ""
+}
+
+// Continues reports whether params answer a round.
+func Continues(params mcp.Params) bool {
+	answers, state := AnswersIn(params)
+	return len(answers) > 0 || state != ""
 }

@@ -299,14 +299,14 @@ func FuzzMirrorsAreWhatTheSchemaAsksFor(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, schemaText, argumentsText string) {
 		schema, _ := plain(schemaText)
-		want, valid := mirrors{}, true
+		want, valid := Mirrors{}, true
 		annotated(schema, nil, func(name string, kind any, path []string) {
 			key := strings.ToLower(name)
 			valid = valid && len(path) > 0 && httpguts.ValidHeaderFieldName(name) && want[key] == nil &&
 				(kind == "string" || kind == "integer" || kind == "boolean")
 			want[key] = path
 		})
-		got, err := mirrorsOf(schema)
+		got, err := MirrorsOf(schema)
 		if err != nil {
 			// An annotation can also be wrong for its place, which is any that annotated does not reach.
 			encoded, _ := json.Marshal(schema)
@@ -319,7 +319,7 @@ func FuzzMirrorsAreWhatTheSchemaAsksFor(f *testing.F) {
 			t.Fatalf("got %q; the schema asks for %q, valid: %v", got, want, valid)
 		}
 		if len(want) > 0 {
-			if _, err := mirrorsOf(map[string]any{"anyOf": []any{schema}}); err == nil {
+			if _, err := MirrorsOf(map[string]any{"anyOf": []any{schema}}); err == nil {
 				t.Fatal("the same annotations are allowed inside anyOf")
 			}
 		}
@@ -328,7 +328,7 @@ func FuzzMirrorsAreWhatTheSchemaAsksFor(f *testing.F) {
 		if !shallow(argumentsText) || json.Unmarshal([]byte(argumentsText), &arguments) != nil {
 			return
 		}
-		headers := got.values(arguments)
+		headers := got.Values(arguments)
 		for name, path := range got {
 			argument := arguments
 			for _, step := range path {

@@ -20,21 +20,21 @@ import (
 	"github.com/mcpvisor/mcpvisor/messages"
 )
 
-// mirrors maps the name of a header to the path of the argument that a tool wants in it.
-type mirrors map[string][]string
+// Mirrors maps the name of a header to the path of the argument that a tool wants in it.
+type Mirrors map[string][]string
 
 const mirrorKeyword = "x-mcp-header"
 
 var headerName = regexp.MustCompile("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")
 
-// mirrorsOf returns what a tool's input schema asks to have mirrored, or why it may not.
-func mirrorsOf(schema any) (m mirrors, err error) {
+// MirrorsOf returns what a tool's input schema asks to have mirrored, or why it may not.
+func MirrorsOf(schema any) (m Mirrors, err error) {
 	err = m.collect(schema, nil, true)
 	return m, err
 }
 
 // collect walks a schema. An annotation is allowed only where a chain of properties leads.
-func (m *mirrors) collect(node any, path []string, allowed bool) (err error) {
+func (m *Mirrors) collect(node any, path []string, allowed bool) (err error) {
 	visit := func(node any, path []string, allowed bool) {
 		if err == nil {
 			err = m.collect(node, path, allowed)
@@ -67,7 +67,7 @@ func (m *mirrors) collect(node any, path []string, allowed bool) (err error) {
 	return err
 }
 
-func (m *mirrors) add(annotation, propertyType any, path []string, allowed bool) error {
+func (m *Mirrors) add(annotation, propertyType any, path []string, allowed bool) error {
 	name, _ := annotation.(string)
 	switch key := strings.ToLower(name); {
 	case !allowed || len(path) == 0:
@@ -79,15 +79,15 @@ func (m *mirrors) add(annotation, propertyType any, path []string, allowed bool)
 	case (*m)[key] != nil:
 		return fmt.Errorf("%s %q is used twice", mirrorKeyword, text.Head(name, 64))
 	case *m == nil:
-		*m = mirrors{key: slices.Clone(path)}
+		*m = Mirrors{key: slices.Clone(path)}
 	default:
 		(*m)[key] = slices.Clone(path)
 	}
 	return nil
 }
 
-// values returns the headers for some arguments. An argument that is absent or null has none.
-func (m mirrors) values(arguments any) map[string]string {
+// Values returns the headers for some arguments. An argument that is absent or null has none.
+func (m Mirrors) Values(arguments any) map[string]string {
 	var root any
 	if raw, err := marshal(arguments); err != nil || json.Unmarshal(raw, &root) != nil {
 		return nil
@@ -113,7 +113,7 @@ func (m mirrors) values(arguments any) map[string]string {
 	return headers
 }
 
-func (c *Conn) mirrorsFor(tool string) mirrors {
+func (c *Conn) mirrorsFor(tool string) Mirrors {
 	if item := c.tools.Load().Find(tool); item != nil {
 		return item.mirrors
 	}
@@ -127,7 +127,7 @@ func (c *Conn) labels(params mcp.Params, call *Call) wire.Labels {
 	switch p := params.(type) {
 	case *mcp.CallToolParams:
 		if l.Name = p.Name; len(c.mirrorsFor(p.Name)) > 0 {
-			l.Params = c.mirrorsFor(p.Name).values(p.Arguments)
+			l.Params = c.mirrorsFor(p.Name).Values(p.Arguments)
 		}
 	case *mcp.GetPromptParams:
 		l.Name = p.Name
@@ -139,7 +139,7 @@ func (c *Conn) labels(params mcp.Params, call *Call) wire.Labels {
 
 // mirrorsChanged follows a refusal for headers that do not match. It reports
 // whether the tool now wants other headers, so that the call is worth sending again.
-func (c *Conn) mirrorsChanged(ctx context.Context, tool string, used mirrors) bool {
+func (c *Conn) mirrorsChanged(ctx context.Context, tool string, used Mirrors) bool {
 	_, err := c.List(ctx, messages.Tools)
 	c.noteChange(messages.Tools)
 	return err == nil && !maps.EqualFunc(used, c.mirrorsFor(tool), slices.Equal)

@@ -44,7 +44,7 @@ type Item struct {
 	// NeedsTask says that a tool can only be called as a task.
 	NeedsTask bool
 
-	mirrors mirrors
+	mirrors Mirrors
 }
 
 // Find returns the item of that name, or nil. A nil listing has no items.

@@ -125,7 +125,7 @@ func addItems[T listed](l *Listing, values []*T, notes *pageNotes) {
 			item.Repeatable = tool.Annotations != nil && (tool.Annotations.ReadOnlyHint || tool.Annotations.IdempotentHint)
 			item.Digest, item.NeedsTask = catalog.Digest(tool), notes.needsTask[tool]
 			if notes.mirrors && err == nil {
-				item.mirrors, err = mirrorsOf(tool.InputSchema)
+				item.mirrors, err = MirrorsOf(tool.InputSchema)
 			}
 		}
 		if err != nil {

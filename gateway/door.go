@@ -1,0 +1,130 @@
+package gateway
+
+import (
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	"golang.org/x/time/rate"
+
+	"github.com/mcpvisor/mcpvisor/internal/guard"
+)
+
+// A tenant is whoever a credential stands for. The one without a name has none.
+type tenant struct {
+	name string
+	pace *rate.Limiter // nil for no limit
+
+	// Gateway.mu guards these.
+	clients  map[*client]struct{}
+	requests int
+}
+
+const (
+	// maxRequests keeps one tenant from filling the queue of a server that all share.
+	maxRequests = 256
+	// maxTenantName leaves room in a key for a client's letters.
+	maxTenantName = 200
+)
+
+func (g *Gateway) tenantLocked(name string) *tenant {
+	if t := g.tenants[name]; t != nil {
+		return t
+	}
+	if len(g.tenants) >= 2*g.options.MaxClients {
+		maps.DeleteFunc(g.tenants, func(_ string, t *tenant) bool { return len(t.clients) == 0 && t.requests == 0 })
+	}
+	t := &tenant{name: name, clients: map[*client]struct{}{}}
+	if n := g.options.RequestsPerSecond; n > 0 {
+		t.pace = rate.NewLimiter(rate.Limit(n), max(n, 2*n))
+	}
+	g.tenants[name] = t
+	return t
+}
+
+// A rebuff is an HTTP request's refusal.
+type rebuff struct {
+	status int
+	why    string
+}
+
+func checkSites(hosts, origins []string) error {
+	for i, host := range hosts {
+		if host == "" || strings.ContainsAny(host, "/ *") || hostOf(host) != strings.Trim(host, "[]") {
+			return fmt.Errorf("Hosts[%d] is not a bare name, such as mcp.example.com", i)
+		}
+	}
+	for i, origin := range origins {
+		if u, err := url.Parse(origin); err != nil || u.Host == "" || origin != u.Scheme+"://"+u.Host {
+			return fmt.Errorf("Origins[%d] is not a scheme and a host, such as https://app.example.com", i)
+		}
+	}
+	return nil
+}
+
+func hostOf(address string) string {
+	if host, _, err := net.SplitHostPort(address); err == nil {
+		return host
+	}
+	return strings.Trim(address, "[]")
+}
+
+func isLoopback(host string) bool {
+	addr, err := netip.ParseAddr(host)
+	return strings.EqualFold(host, "localhost") || err == nil && addr.Unmap().IsLoopback()
+}
+
+func among(names []string, name string) bool {
+	return slices.ContainsFunc(names, func(each string) bool { return strings.EqualFold(strings.Trim(each, "[]"), name) })
+}
+
+// checkSite refuses what a page on another site, or another machine without a token, could have sent.
+func (g *Gateway) checkSite(w http.ResponseWriter, r *http.Request) *rebuff {
+	o, host, origin := g.options, hostOf(r.Host), r.Header.Get("Origin")
+	peer, err := netip.ParseAddrPort(r.RemoteAddr) // which a Unix socket does not have
+	switch {
+	case o.Authenticate == nil && err == nil && !peer.Addr().Unmap().IsLoopback():
+		return &rebuff{http.StatusForbidden, "without bearer tokens, the gateway serves only loopback"}
+	case !isLoopback(host) && !among(o.Hosts, host) && (o.Authenticate == nil || len(o.Hosts) > 0):
+		return &rebuff{http.StatusForbidden, "the Host header is not one of the gateway's names"}
+	case origin == "", strings.EqualFold(origin, "http://"+r.Host), strings.EqualFold(origin, "https://"+r.Host):
+		return nil
+	case !among(o.Origins, origin):
+		return &rebuff{http.StatusForbidden, "the Origin is not one that the gateway allows"}
+	}
+	h := w.Header()
+	h.Set("Access-Control-Allow-Origin", origin)
+	h.Set("Access-Control-Expose-Headers", "Mcp-Session-Id, WWW-Authenticate, Retry-After")
+	h.Set("Vary", "Origin")
+	if r.Method == http.MethodOptions {
+		h.Set("Access-Control-Allow-Methods", allowedMethods)
+		h.Set("Access-Control-Allow-Headers", r.Header.Get("Access-Control-Request-Headers"))
+	}
+	return nil
+}
+
+// identify returns a request's tenant, and its token.
+func (g *Gateway) identify(w http.ResponseWriter, r *http.Request) (name, token string, refused *rebuff) {
+	if g.options.Authenticate == nil {
+		return "", "", nil
+	}
+	kind, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if token = strings.TrimSpace(token); !strings.EqualFold(kind, "Bearer") || token == "" {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		return "", "", &rebuff{http.StatusUnauthorized, "a bearer token is needed"}
+	}
+	name, err := guard.Call(func() (string, error) { return g.options.Authenticate(r.Context(), token) })
+	if err != nil || name == "" {
+		w.Header().Set("WWW-Authenticate", `Bearer error="invalid_token"`)
+		return "", "", &rebuff{http.StatusUnauthorized, "the bearer token is not accepted"}
+	}
+	if len(name) > maxTenantName {
+		return "", "", &rebuff{http.StatusInternalServerError, "the tenant's name is longer than 200 bytes"}
+	}
+	return name, token, nil
+}

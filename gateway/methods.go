@@ -1,0 +1,141 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcpvisor/mcpvisor/internal/protocol"
+	"github.com/mcpvisor/mcpvisor/internal/text"
+	"github.com/mcpvisor/mcpvisor/messages"
+)
+
+// receive takes what is for the servers away from the SDK, which keeps the
+// handshake, pings, and the record of subscriptions.
+func (c *client) receive(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+		ctx, cancel := c.within(ctx)
+		defer cancel()
+		switch r := req.(type) {
+		case *mcp.CallToolRequest:
+			p := r.Params
+			call := &mcp.CallToolParams{Meta: p.Meta, Name: p.Name, InputResponses: p.InputResponses, RequestState: p.RequestState}
+			if len(p.Arguments) > 0 {
+				call.Arguments = p.Arguments
+			}
+			return c.call(newLeg(ctx, c, r), call)
+		case *mcp.GetPromptRequest:
+			return c.call(newLeg(ctx, c, r), r.Params)
+		case *mcp.ReadResourceRequest:
+			return c.call(newLeg(ctx, c, r), r.Params)
+		case *mcp.CompleteRequest:
+			return c.call(newLeg(ctx, c, r), r.Params)
+		case *mcp.ListToolsRequest:
+			return c.list(ctx, messages.Tools, cmp.Or(r.Params, &mcp.ListToolsParams{}).Cursor)
+		case *mcp.ListPromptsRequest:
+			return c.list(ctx, messages.Prompts, cmp.Or(r.Params, &mcp.ListPromptsParams{}).Cursor)
+		case *mcp.ListResourcesRequest:
+			return c.list(ctx, messages.Resources, cmp.Or(r.Params, &mcp.ListResourcesParams{}).Cursor)
+		case *mcp.ListResourceTemplatesRequest:
+			return c.list(ctx, messages.ResourceTemplates, cmp.Or(r.Params, &mcp.ListResourceTemplatesParams{}).Cursor)
+		case *mcp.ServerRequest[*mcp.SetLoggingLevelParams]:
+			if err := checkLevel(r.Params.Level); err != nil {
+				return nil, err
+			}
+			c.level.Store(&r.Params.Level)
+		}
+		result, err := next(ctx, method, req)
+		switch r := result.(type) {
+		case *mcp.InitializeResult:
+			hello := c.introduce(ctx)
+			r.Capabilities, r.Instructions, r.ServerInfo = hello.Capabilities, hello.Instructions, cmp.Or(hello.ServerInfo, r.ServerInfo)
+		case *mcp.DiscoverResult:
+			hello := c.introduce(ctx)
+			r.Capabilities, r.Instructions, r.Cacheable = hello.Capabilities, hello.Instructions, private
+		}
+		return result, err
+	}
+}
+
+// private marks all that a gateway returns: it may be one tenant's, and may change at any time.
+var private = mcp.Cacheable{CacheScope: "private"}
+
+func everything() *mcp.ServerCapabilities {
+	return &mcp.ServerCapabilities{
+		Tools: &mcp.ToolCapabilities{ListChanged: true}, Prompts: &mcp.PromptCapabilities{ListChanged: true},
+		Resources:   &mcp.ResourceCapabilities{ListChanged: true, Subscribe: true},
+		Completions: &mcp.CompletionCapabilities{}, Logging: &mcp.LoggingCapabilities{},
+	}
+}
+
+// helloPatience is how long a handshake waits for servers that are starting.
+// It is short, since clients take a slow answer to server/discover for none.
+const helloPatience = 2 * time.Second
+
+// introduce returns what the gateway says of itself. It offers everything, since a
+// reload may bring anything, unless it stands for one server that has said otherwise.
+func (c *client) introduce(ctx context.Context) *mcp.InitializeResult {
+	c.g.mu.Lock()
+	c.g.visited = true
+	c.g.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, helloPatience)
+	defer cancel()
+	own := &mcp.InitializeResult{Capabilities: everything()}
+	var instructions []string
+	for _, server := range c.g.servers() {
+		if server.InitializeResult() == nil && server.Status().State == messages.Starting {
+			_ = server.WaitReady(ctx)
+		}
+		switch hello := server.InitializeResult(); {
+		case hello == nil:
+		case c.g.options.Server != "":
+			return &mcp.InitializeResult{Capabilities: narrowed(hello), Instructions: hello.Instructions, ServerInfo: hello.ServerInfo}
+		case hello.Instructions != "":
+			instructions = append(instructions, fmt.Sprintf("# %s\n\n%s", server.Name(), hello.Instructions))
+		}
+	}
+	own.Instructions = strings.Join(instructions, "\n\n")
+	return own
+}
+
+func narrowed(hello *mcp.InitializeResult) *mcp.ServerCapabilities {
+	has, offered := cmp.Or(hello.Capabilities, &mcp.ServerCapabilities{}), everything()
+	offered.Logging = has.Logging
+	if protocol.Supports(hello, &mcp.CompleteParams{}) != nil {
+		offered.Completions = nil
+	}
+	if has.Prompts == nil {
+		offered.Prompts = nil
+	}
+	if has.Resources == nil {
+		offered.Resources = nil
+	} else {
+		offered.Resources.Subscribe = has.Resources.Subscribe
+	}
+	return offered
+}
+
+func invalid(format string, args ...any) error {
+	return &jsonrpc.Error{Code: jsonrpc.CodeInvalidParams, Message: fmt.Sprintf(format, args...)}
+}
+
+// levels are in order of severity.
+var levels = []mcp.LoggingLevel{"debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"}
+
+// below is false if either is no level.
+func below(a, b mcp.LoggingLevel) bool {
+	return a != "" && slices.Index(levels, a) < slices.Index(levels, b)
+}
+
+func checkLevel(level mcp.LoggingLevel) error {
+	if !slices.Contains(levels, level) {
+		return invalid("the log level %q is not one of %v", text.Head(string(level), 64), levels)
+	}
+	return nil
+}
