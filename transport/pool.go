@@ -30,7 +30,10 @@ func newPool(caFile string) (*pool, error) {
 		DialContext:         p.dial,
 		TLSHandshakeTimeout: 10 * time.Second,
 		// With the standard two, most of a burst's connections are closed after one request.
-		MaxIdleConnsPerHost:    256,
+		MaxIdleConnsPerHost: 256,
+		// An idle connection holds both. Large bodies pass them by.
+		ReadBufferSize:         2 << 10,
+		WriteBufferSize:        2 << 10,
 		IdleConnTimeout:        90 * time.Second,
 		MaxResponseHeaderBytes: 1 << 20,
 		ForceAttemptHTTP2:      true,
