@@ -75,6 +75,7 @@ type call struct {
 
 	inquiry
 	wrapping
+	account
 	feed *feed
 
 	began, quietSince time.Time

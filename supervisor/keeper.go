@@ -32,6 +32,7 @@ import (
 //	keeper_setup.go      taking on a description of the server
 //	keeper_upkeep.go     ending sessions that are idle, old or large
 //	keeper_keys.go       dealing with the usher
+//	keeper_telemetry.go  counting and tracing
 //	keeper_stop.go       draining, closing and crashing
 type keeper struct {
 	// These never change, so other goroutines may use them.
@@ -93,11 +94,11 @@ type keeper struct {
 	leftOver    error                // what the last session could not stop
 }
 
-func newKeeper(first *setup, generations *atomic.Uint64) *keeper {
+func newKeeper(first *setup, generations *atomic.Uint64, tally *sharedTally) *keeper {
 	name, secrets := first.described.Name, first.config.Secrets
 	k := &keeper{
 		tree: first.tree, name: name, key: first.config.Key, secrets: secrets, begun: make(chan struct{}), setup: first,
-		handle:    &Session{name: name, root: first.system.Root, secrets: secrets, fingerprint: first.fingerprint, generations: generations, done: make(chan struct{})},
+		handle:    &Session{name: name, root: first.system.Root, secrets: secrets, fingerprint: first.fingerprint, generations: generations, tally: tally, done: make(chan struct{})},
 		sessions:  map[uint64]*session{},
 		calls:     map[*call]struct{}{},
 		line:      line{flying: map[*call]struct{}{}, abandoned: map[*requester]int{}},

@@ -25,7 +25,7 @@ func (k *keeper) dispatch() {
 			return
 		case c.ctx.Err() != nil:
 			k.fail(c, contextError(c.ctx))
-		case k.awaitsVetting(c):
+		case k.awaitsVetting(c), c.notes.Held():
 			return
 		case c.lostTo != nil && !k.mayRepeat(c, k.isRepeatable(c)):
 			k.fail(c, c.lostTo) // the new session annotates the tool otherwise
@@ -45,7 +45,9 @@ func (k *keeper) sendIfFit(c *call) {
 
 func (k *keeper) send(c *call) {
 	c.stopWaiting()
-	c.attempt, c.needs = &protocol.Call{Params: c.params, Detached: c.reply != nil, Capabilities: c.relay.Narrow(k.config.Capabilities)}, nil
+	values, params := c.notes.Stamp(c.ctx, c.params)
+	c.notes.Sent(k.generation, c.announced < c.replays)
+	c.attempt, c.needs = &protocol.Call{Params: params, Detached: c.reply != nil, Capabilities: c.relay.Narrow(k.config.Capabilities)}, nil
 	c.session, c.generation, c.repeatable, c.quietSince = k.session, k.generation, k.isRepeatable(c), time.Now()
 	k.attempts[c.attempt] = c
 	if c.announced < c.replays {
@@ -59,9 +61,9 @@ func (k *keeper) send(c *call) {
 		c.attempt.Owner, k.line.flying[c] = c, struct{}{}
 	}
 	if c.method == "ping" {
-		k.actor.Send(k.session.pid, &mail.Ping{Values: c.ctx, Call: c.attempt})
+		k.actor.Send(k.session.pid, &mail.Ping{Values: values, Call: c.attempt})
 	} else {
-		k.actor.Send(k.session.pid, &mail.Call{Values: c.ctx, Call: c.attempt})
+		k.actor.Send(k.session.pid, &mail.Call{Values: values, Call: c.attempt})
 	}
 }
 

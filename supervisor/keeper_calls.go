@@ -26,6 +26,7 @@ func (k *keeper) admit(c *call) {
 		k.fail(c, err)
 		return
 	}
+	k.openSpan(c)
 	if c.goal == goalRestart {
 		k.restart(c)
 	}
@@ -109,6 +110,7 @@ func (k *keeper) pursue(c *call) {
 	case !k.passBreaker(c):
 		k.fail(c, k.breakerError())
 	case c.goal == goalReply:
+		c.notes.Queued(k.line.queue.Len())
 		k.line.join(c)
 	case k.state != messages.Ready:
 		c.waitIn(&k.parked)
@@ -295,6 +297,7 @@ func (k *keeper) settle(c *call, o outcome) {
 	if len(k.calls) == 0 {
 		k.used()
 	}
+	k.identify(c)
 	k.deliver(c, o)
 	k.endTrial(c)
 }

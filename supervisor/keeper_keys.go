@@ -32,6 +32,7 @@ type dismissed struct {
 
 // take admits a call, or sends it on its way to its key's keeper.
 func (k *keeper) take(c *call) {
+	k.openAccount(c)
 	switch {
 	case k.described.KeyedBy == "" || k.key != "" || k.closing() || c.invalid != nil:
 	case c.key == "" && c.goal == goalReply, c.key == "" && c.goal == goalAside && c.method != "ping":

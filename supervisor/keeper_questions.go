@@ -202,6 +202,7 @@ func (k *keeper) ask(life context.Context, q *question) {
 			c.questions = map[*question]struct{}{}
 		}
 		c.questions[q] = struct{}{}
+		c.notes.Asked(q.params)
 	}
 	k.put(ctx, q, first, reply)
 }
@@ -241,6 +242,7 @@ func (k *keeper) endQuestion(q *question, a *answer) {
 	}
 	for _, c := range q.calls {
 		delete(c.questions, q)
+		c.notes.Answered(q.params)
 		c.quietSince = time.Now()
 		k.setAlarm(c)
 	}

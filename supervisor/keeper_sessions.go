@@ -131,6 +131,7 @@ func (k *keeper) setState(state messages.State) {
 }
 
 func (k *keeper) startSession() {
+	k.countStart()
 	if k.session = k.takeSpare(); k.session == nil {
 		k.session = k.spawnSession(k.setup, false)
 	}
@@ -276,6 +277,7 @@ func (k *keeper) ended(s *session, leftOver error) {
 		}
 	}
 	delete(k.sessions, s.generation)
+	k.measureSession(s)
 	if s.hurry != nil {
 		s.hurry()
 	}

@@ -169,6 +169,7 @@ func (k *keeper) deliver(c *call, o outcome) {
 }
 
 func (t *tree) hand(c *call, o outcome) {
+	c.closeAccount(o)
 	if c.reply != nil {
 		c.reply <- o
 	} else if c.from != nil {

@@ -24,6 +24,7 @@ type Session struct {
 	fingerprint fingerprint // of its description; Apply's lock guards it
 
 	generations *atomic.Uint64 // counts the server's sessions, those of its keys too
+	tally       *sharedTally   // likewise shared with them
 
 	// The keeper publishes these, so that reading them never waits.
 	keyedBy atomic.Pointer[string]

@@ -14,6 +14,8 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/rs/zerolog"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/mcpvisor/mcpvisor/internal/guard"
 	"github.com/mcpvisor/mcpvisor/internal/hub"
@@ -21,6 +23,7 @@ import (
 	"github.com/mcpvisor/mcpvisor/internal/logs"
 	"github.com/mcpvisor/mcpvisor/internal/proc"
 	"github.com/mcpvisor/mcpvisor/internal/secret"
+	"github.com/mcpvisor/mcpvisor/internal/telemetry"
 	"github.com/mcpvisor/mcpvisor/internal/version"
 	"github.com/mcpvisor/mcpvisor/internal/wire"
 	"github.com/mcpvisor/mcpvisor/internal/workers"
@@ -50,6 +53,12 @@ type Options struct {
 	// pass through them one at a time, and hold up their server meanwhile.
 	SendingMiddleware, ReceivingMiddleware []mcp.Middleware
 
+	// TracerProvider gets a span for each call, whose context goes to the server in
+	// _meta, and MeterProvider the metrics. Nil means off: no global provider is used.
+	// A call waits 100 ms at most for its span. What they cannot keep up with is dropped.
+	TracerProvider trace.TracerProvider
+	MeterProvider  metric.MeterProvider
+
 	// Keys bounds the sessions of servers that have a KeyedBy.
 	Keys KeyLimits
 
@@ -77,6 +86,7 @@ type tree struct {
 	sessions  sync.Map   // name to *Session; only the root writes
 	events    hub.Hub
 	log       logs.Log
+	telemetry *telemetry.Telemetry // nil if it is off
 	warden    proc.Warden
 	scales    proc.Scales
 	shared    sync.Map // the transports' own
@@ -105,14 +115,19 @@ func New(options Options) (*Supervisor, error) {
 	}
 	log, stopLog := logs.Start(options.Logger)
 	t := &tree{cache: cache, options: options, system: options.ActorSystem, log: log}
+	s := &Supervisor{tree: t, rootDone: make(chan struct{}), applying: make(chan struct{}, 1)}
+	if err := s.startTelemetry(); err != nil {
+		stopLog()
+		return nil, fmt.Errorf("supervisor: Options.TracerProvider or MeterProvider: %w", err)
+	}
 	if t.system == nil {
 		t.system = actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
 			return log.Slog("protoactor", func(s string) string { return s })
 		}))
 	}
-	s := &Supervisor{tree: t, rootDone: make(chan struct{}), applying: make(chan struct{}, 1)}
 	s.release = sync.OnceValue(func() error {
 		guard.Finish(t.callbacks.Wait)
+		t.telemetry.Close()
 		t.workers.Close()
 		t.events.Close()
 		defer stopLog()
@@ -130,7 +145,7 @@ func (s *Supervisor) Add(server Server) (*Session, error) {
 	if err != nil {
 		return nil, fmt.Errorf("server %q: %w", server.Name, err)
 	}
-	k, added := newKeeper(first, new(atomic.Uint64)), make(chan error, 1)
+	k, added := newKeeper(first, new(atomic.Uint64), new(sharedTally)), make(chan error, 1)
 	s.system.Root.Send(s.root, &addServer{keeper: k, added: added})
 	if err, _ := await(added, s.rootDone, errSupervisorClosed); err != nil {
 		first.discard()

@@ -109,7 +109,7 @@ func (u *usher) make(m *member) {
 func (u *usher) made(r *made) {
 	m := r.member
 	if r.setup != nil {
-		m.keeper = newKeeper(r.setup, m.server.generations)
+		m.keeper = newKeeper(r.setup, m.server.generations, m.server.tally)
 		m.keeper.seat.member = m
 	}
 	switch {
