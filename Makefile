@@ -50,7 +50,7 @@ soak: ## Load 50 real servers under faults for DURATION; needs Linux
 
 fuzz: ## Run each fuzz target for FUZZTIME
 	@grep -ro --include='*_test.go' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ target; do \
-		echo "$$target"; go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" </dev/null || exit; \
+		echo "$$target"; go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1x "$$(dirname "$$file")" </dev/null || exit; \
 	done
 
 bench: ## Measure mcpvisor beside other clients; needs Linux and a quiet machine

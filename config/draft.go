@@ -93,6 +93,9 @@ func (d *draft) entry() Entry {
 	if !off && d.fault == nil {
 		d.checkTransport()
 	}
+	if d.fault == nil {
+		d.server.Transport = d.withTenants(d.server.Transport)
+	}
 	e := Entry{Server: d.server, Enabled: !off && d.fault == nil}
 	if !off {
 		e.Problem = d.fault

@@ -10,6 +10,8 @@ var sharedKeys = keys{
 	"lazy":       func(d *draft, n *node) { d.server.Lazy = d.flag(n) },
 	"sampling":   lenient((*draft).sampling),
 	"logLevel":   lenient((*draft).logLevel),
+	"isolation":  (*draft).isolation,
+	"legacy":     func(d *draft, n *node) { d.server.Legacy = d.flag(n) },
 	"roots":      (*draft).roots,
 	"env":        (*draft).env,
 	"envFrom":    (*draft).envFrom,
@@ -36,6 +38,7 @@ var ownKeys = keys{
 	"tokenCommand": (*draft).tokenCommand,
 	"oauth":        (*draft).oauth,
 	"tools":        (*draft).tools,
+	"tenants":      later("tenants"),
 	"pins":         (*draft).pins,
 }
 

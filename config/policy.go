@@ -20,6 +20,7 @@ var policyKeys = keys{
 	"maxMessageBytes":  count(func(p *policy) *int { return &p.MaxMessageBytes }),
 	"maxPages":         count(func(p *policy) *int { return &p.MaxPages }),
 	"maxItems":         count(func(p *policy) *int { return &p.MaxItems }),
+	"maxMemoryBytes":   count(func(p *policy) *int { return &p.MaxMemoryBytes }),
 	"stderrBytes":      count(func(p *policy) *int { return &p.StderrBytes }),
 
 	"startTimeout":    span(func(p *policy) *time.Duration { return &p.StartTimeout }),
@@ -34,12 +35,14 @@ var policyKeys = keys{
 	"breakerCooldown": span(func(p *policy) *time.Duration { return &p.BreakerCooldown }),
 	"exitWait":        span(func(p *policy) *time.Duration { return &p.ExitWait }),
 	"termWait":        span(func(p *policy) *time.Duration { return &p.TermWait }),
+	"maxAge":          span(func(p *policy) *time.Duration { return &p.MaxAge }),
 	"closeTimeout":    span(func(p *policy) *time.Duration { return &p.CloseTimeout }),
 
 	"failOnExpiry":  func(d *draft, n *node) { d.server.Policy.FailOnExpiry = d.flag(n) },
 	"standby":       func(d *draft, n *node) { d.server.Policy.Standby = d.flag(n) },
 	"maxDepth":      (*draft).maxDepth,
-	"keepAlive":     lenient((*draft).keepAlive),
+	"keepAlive":     lenient(func(d *draft, n *node) { d.server.Policy.KeepAlive = d.durationOrOff(n) }),
+	"idleTimeout":   lenient(func(d *draft, n *node) { d.server.Policy.IdleTimeout = d.durationOrOff(n) }),
 	"backoffJitter": (*draft).backoffJitter,
 	"replay":        (*draft).replay,
 }
@@ -64,12 +67,11 @@ func (d *draft) maxDepth(n *node) {
 // In a Policy zero means the default and a negative number none. In a file zero means none.
 const none = -1
 
-func (d *draft) keepAlive(n *node) {
+func (d *draft) durationOrOff(n *node) time.Duration {
 	if slices.Contains([]string{"off", "false", "0", "0s"}, fold(n.text)) {
-		d.server.Policy.KeepAlive = none
-	} else {
-		d.server.Policy.KeepAlive = d.duration(n)
+		return none
 	}
+	return d.duration(n)
 }
 
 func (d *draft) backoffJitter(n *node) {

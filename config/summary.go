@@ -38,6 +38,8 @@ type Summary struct {
 	CallTimeoutSeconds  float64 `json:"callTimeoutSeconds"`
 	StartTimeoutSeconds float64 `json:"startTimeoutSeconds"`
 	Lazy                bool    `json:"lazy,omitempty"`
+	// Isolation is the server's KeyedBy.
+	Isolation string `json:"isolation,omitempty"`
 	// AllowTools is nil if all are allowed.
 	AllowTools []string `json:"allowTools,omitzero"`
 	DenyTools  []string `json:"denyTools,omitempty"`
@@ -48,7 +50,7 @@ const defaultTimeout = 2 * time.Minute
 // Summary describes the entry. It also works on one that was made by hand.
 func (e Entry) Summary() Summary {
 	s := Summary{
-		Name: e.Server.Name, Enabled: e.Enabled, Lazy: e.Server.Lazy,
+		Name: e.Server.Name, Enabled: e.Enabled, Lazy: e.Server.Lazy, Isolation: e.Server.KeyedBy,
 		CallTimeoutSeconds:  cmp.Or(e.Server.Policy.CallTimeout, defaultTimeout).Seconds(),
 		StartTimeoutSeconds: cmp.Or(e.Server.Policy.StartTimeout, defaultTimeout).Seconds(),
 		AllowTools:          slices.Clone(e.Server.Tools.Allow),
@@ -92,6 +94,8 @@ func dissect(t transport.Transport) (string, transport.Managed) {
 		return "http", transport.Managed{HTTP: t}
 	case transport.Managed:
 		return "managed", t
+	case perTenant:
+		return dissect(t.base)
 	case *transport.Stdio:
 		return dissect(pointee(t))
 	case *transport.HTTP:

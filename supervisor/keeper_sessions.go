@@ -281,8 +281,10 @@ func (k *keeper) ended(s *session, leftOver error) {
 	if s.hurry != nil {
 		s.hurry()
 	}
-	if k.leftOver = leftOver; leftOver != nil {
-		k.lastErr = leftOver
+	if leftOver != nil {
+		k.leftOver, k.lastErr = leftOver, leftOver
+	} else if !k.closing() {
+		k.leftOver = nil
 	}
 	if s != k.session {
 		return

@@ -19,7 +19,7 @@ func dependencies(t *testing.T, pkg string) []string {
 }
 
 func TestImportsPointDown(t *testing.T) {
-	layers := [][]string{{"messages"}, {"auth", "catalog"}, {"transport"}, {"actors"}, {"supervisor"}, {"config"}, {"cmd", "tests", "examples"}}
+	layers := [][]string{{"messages"}, {"auth", "catalog"}, {"transport"}, {"actors"}, {"supervisor"}, {"gateway", "config"}, {"cmd", "tests", "examples"}}
 	layer := func(pkg string) int {
 		top, _, _ := strings.Cut(strings.TrimPrefix(pkg, module), "/")
 		return slices.IndexFunc(layers, func(names []string) bool { return strings.HasPrefix(pkg, module) && slices.Contains(names, top) })

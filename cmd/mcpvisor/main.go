@@ -1,4 +1,4 @@
-// Command mcpvisor checks, lists and calls MCP servers: those of a config file,
+// Command mcpvisor checks, calls and serves MCP servers: those of a config file,
 // one command, or one URL. docs/cli.md is its manual.
 //
 // # Concurrency
@@ -64,8 +64,8 @@ func (a *app) run(ctx context.Context, args []string) status {
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "mcpvisor",
-		Short: "Check, list and call MCP servers",
-		Long: `Check, list and call MCP servers.
+		Short: "Check, call and serve MCP servers",
+		Long: `Check, call and serve MCP servers.
 
 Every command but chaos takes exactly one of --config FILE, a URL, or -- COMMAND ARGS...
 A server given by a URL or a command is named "` + adHocName + `".`,
@@ -89,6 +89,7 @@ A server given by a URL or a command is named "` + adHocName + `".`,
 		a.promptsCommand(),
 		a.resourcesCommand(),
 		a.callCommand(),
+		a.serveCommand(),
 		a.loginCommand(),
 		a.logoutCommand(),
 		a.chaosCommand(),

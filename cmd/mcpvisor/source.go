@@ -67,7 +67,7 @@ func (s *source) read(cmd *cobra.Command, args []string, login oauth.Login) (*co
 	if dash := cmd.ArgsLenAtDash(); dash == len(args) {
 		return nil, nil, errors.New("-- must be followed by a server's command")
 	} else if dash >= 0 {
-		adHoc = append(adHoc, transport.Stdio{Command: args[dash], Args: args[dash+1:], InheritEnv: true})
+		adHoc = append(adHoc, transport.Stdio{Command: args[dash], Args: args[dash+1:], InheritEnv: true, DenyEnv: []string{"MCPVISOR_*"}})
 		args = args[:dash]
 	}
 	if s.url != "" {
@@ -95,24 +95,41 @@ func (s *source) read(cmd *cobra.Command, args []string, login oauth.Login) (*co
 }
 
 func (s *source) load(login oauth.Login) (*config.File, error) {
+	options, err := s.options(login)
+	if err != nil {
+		return nil, err
+	}
+	return config.Load(s.path, options)
+}
+
+func (s *source) options(login oauth.Login) (config.Options, error) {
 	if s.allowHTTP {
-		return nil, errors.New("--allow-http goes with a URL: a config file says it for each server")
+		return config.Options{}, errors.New("--allow-http goes with a URL: a config file says it for each server")
 	}
 	inputs := map[string]string{}
 	for _, input := range s.inputs {
 		id, value, found := strings.Cut(input, "=")
 		if !found || id == "" {
 			// What was given may be the secret itself, so it is not repeated.
-			return nil, errors.New("--input takes id=value")
+			return config.Options{}, errors.New("--input takes id=value")
 		}
 		inputs[id] = value
 	}
-	return config.Load(s.path, config.Options{Dialect: config.Dialect(s.dialect), Inputs: inputs, Login: login})
+	return config.Options{Dialect: config.Dialect(s.dialect), Inputs: inputs, Login: login}, nil
 }
 
-// entries is like [source.read], and gives the file's warnings. Without a
-// prompt, the servers use stored tokens and ask nobody.
+// entries is like [app.described], for a command that is its servers' only client.
 func (a *app) entries(cmd *cobra.Command, args []string, prompt func(context.Context, string) error) ([]config.Entry, []string, error) {
+	entries, rest, err := a.described(cmd, args, prompt)
+	for i := range entries {
+		entries[i].Server.KeyedBy = ""
+	}
+	return entries, rest, err
+}
+
+// described is like [source.read], and gives the file's warnings. Without a
+// prompt, the servers use stored tokens and ask nobody.
+func (a *app) described(cmd *cobra.Command, args []string, prompt func(context.Context, string) error) ([]config.Entry, []string, error) {
 	if err := a.tokens.check(); err != nil {
 		return nil, nil, err
 	}

@@ -1,0 +1,130 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mcpvisor/mcpvisor/gateway"
+)
+
+// A door is the gateway's HTTP port.
+type door struct {
+	address, tokens, certificate, key string
+
+	listener net.Listener
+	server   *http.Server
+}
+
+func (d *door) addFlags(cmd *cobra.Command, o *gateway.Options) {
+	flags := cmd.Flags()
+	flags.StringVar(&d.address, "listen", "", "serve HTTP at this `ADDR`, such as 127.0.0.1:8080; beyond loopback it needs --tokens")
+	flags.StringVar(&d.tokens, "tokens", "", "demand a bearer token from this `FILE`, which has a tenant and a token on each line")
+	flags.StringVar(&d.certificate, "tls-cert", "", "serve HTTPS with the certificate in this PEM `FILE`")
+	flags.StringVar(&d.key, "tls-key", "", "and the key in this `FILE`")
+	flags.StringArrayVar(&o.Hosts, "allow-host", nil, "accept this `NAME` in the Host header (repeatable; default: loopback's, or any with --tokens)")
+	flags.StringArrayVar(&o.Origins, "allow-origin", nil, "let pages of this `ORIGIN` call it (repeatable)")
+	flags.IntVar(&o.MaxClients, "max-clients", 10_000, "keep at most `N` clients, and a tenth of that for one tenant")
+	flags.IntVar(&o.RequestsPerSecond, "requests-per-second", 0, "let a tenant make `N` requests a second (default 1000; without --tokens no limit)")
+}
+
+// check refuses the flags that would otherwise seem to protect something.
+func (d *door) check(cmd *cobra.Command) error {
+	for _, flag := range []string{"tokens", "tls-cert", "tls-key", "allow-host", "allow-origin", "max-clients", "requests-per-second"} {
+		if d.address == "" && cmd.Flags().Changed(flag) {
+			return fmt.Errorf("--%s goes with --listen", flag)
+		}
+	}
+	if (d.certificate == "") != (d.key == "") {
+		return errors.New("--tls-cert and --tls-key go together")
+	}
+	return nil
+}
+
+// open listens, if there is an address. It comes before any server starts, so that a mistake costs nothing.
+func (d *door) open(a *app, o *gateway.Options) (err error) {
+	if d.address == "" {
+		return nil
+	}
+	d.server = &http.Server{
+		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+		ErrorLog: log.New(logWriter{a.console}, "", 0),
+	}
+	scheme := "http"
+	if d.certificate != "" {
+		pair, err := tls.LoadX509KeyPair(d.certificate, d.key)
+		if err != nil {
+			return fmt.Errorf("--tls-cert and --tls-key: %w", err)
+		}
+		scheme, d.server.TLSConfig = "https", &tls.Config{Certificates: []tls.Certificate{pair}}
+	}
+	if d.tokens != "" {
+		tenants, err := openTenants(d.tokens, a.warn)
+		if err != nil {
+			return fmt.Errorf("--tokens: %w", err)
+		}
+		o.Authenticate = tenants.authenticate
+	}
+	if d.listener, err = listen(d.address, d.tokens != ""); err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	if !d.listener.Addr().(*net.TCPAddr).IP.IsLoopback() && d.certificate == "" {
+		a.warn("tokens cross the network in the clear, unless a proxy on this machine does TLS: see --tls-cert")
+	}
+	a.note("serving MCP at %s://%s/mcp", scheme, d.listener.Addr())
+	return nil
+}
+
+// listen opens a port. Without tokens it must be loopback's, and is so if the address names no host.
+func listen(address string, hasTokens bool) (net.Listener, error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, fmt.Errorf("%q is not a host and a port, such as 127.0.0.1:8080", address)
+	}
+	if !hasTokens {
+		host = cmp.Or(host, "127.0.0.1")
+	}
+	at, err := net.ResolveTCPAddr("tcp", net.JoinHostPort(host, port))
+	if err != nil {
+		return nil, err
+	} else if !hasTokens && !at.IP.IsLoopback() {
+		return nil, fmt.Errorf("%s is not loopback, so anybody who reaches it could use it: that needs a token", host)
+	}
+	listener, err := net.ListenTCP("tcp", at)
+	if err != nil {
+		return nil, exitFailed.errorf("%w", err)
+	}
+	return listener, nil
+}
+
+func (d *door) serve(g *gateway.Gateway) (err error) {
+	mux := http.NewServeMux()
+	mux.Handle("/mcp", g)
+	mux.Handle("/mcp/{$}", g)
+	if d.server.Handler = mux; d.server.TLSConfig != nil {
+		err = d.server.ServeTLS(d.listener, "", "")
+	} else {
+		err = d.server.Serve(d.listener)
+	}
+	if errors.Is(err, http.ErrServerClosed) {
+		return nil
+	}
+	return err
+}
+
+// close follows the gateway's, so all that is left is to finish writing.
+func (d *door) close() {
+	if d.listener != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_, _, _ = d.server.Shutdown(ctx), d.server.Close(), d.listener.Close()
+	}
+}
