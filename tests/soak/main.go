@@ -140,6 +140,7 @@ func (s *soak) host(ctx context.Context, system *actor.ActorSystem, dir string) 
 			return err
 		}
 		s.figures.slowestRecovery = max(s.figures.slowestRecovery, took)
+		pause(ctx, 1200*time.Millisecond) // idle workers would pad the first round's count, and hide a leak
 		rest := settle(func() usage { return measure(dir) }, func(u usage) bool { return len(s.figures.growth(u)) == 0 })
 		s.found.addAll(leak, fmt.Sprint("round ", round+1), s.figures.growth(rest))
 		s.figures.atRest = append(s.figures.atRest, rest)
