@@ -34,6 +34,9 @@ type client struct {
 	tenant  *tenant
 	life    context.Context // ends when it leaves
 	endLife context.CancelFunc
+	ended chan struct{} // closed once its last replies have been written
+	replying atomic.Int64 // the requests whose replies have not
+	replied chan struct{} // signals that that has come to zero
 
 	server  *mcp.Server
 	send    mcp.MethodHandler
@@ -73,7 +76,7 @@ func (g *Gateway) admitLocked(k kind, id string, t *tenant) (*client, error) {
 	case len(g.clients) >= g.options.MaxClients && !g.evictLocked(t):
 		return nil, errFull
 	}
-	c := &client{g: g, kind: k, id: id, key: t.name + "/" + rand.Text()[:12], tenant: t, views: map[*view]struct{}{}, holds: 1}
+	c := &client{g: g, kind: k, id: id, key: t.name + "/" + rand.Text()[:12], tenant: t, views: map[*view]struct{}{}, holds: 1, ended: make(chan struct{}), replied: make(chan struct{}, 1)}
 	c.life, c.endLife = context.WithCancel(g.life)
 	c.asked, c.mute = newRequester(true), newRequester(false)
 	c.server = mcp.NewServer(&mcp.Implementation{Name: "mcpvisor", Version: version.String()}, &mcp.ServerOptions{
@@ -154,15 +157,45 @@ func (g *Gateway) dropLocked(c *client) {
 	}
 	g.leavers.Go(func() {
 		c.states.clear()
-		guard.Finish(func() { // a client that does not read holds up only its own reply
+		c.awaitReplies()
+		guard.Finish(func() { // the SDK would wait for a client that does not read
 			for session := range c.server.Sessions() {
 				_ = session.Close()
 			}
 		})
+		close(c.ended)
 		if g.options.Once {
 			g.finish(nil)
 		}
 	})
+}
+
+// owe counts a request until the SDK ends its context, which is after it has written the reply.
+func (c *client) owe(request context.Context) {
+	c.replying.Add(1)
+	context.AfterFunc(request, func() {
+		if c.replying.Add(-1) == 0 {
+			select {
+			case c.replied <- struct{}{}:
+			default:
+			}
+		}
+	})
+}
+
+// awaitReplies comes before an SDK session is closed, since that drops what is yet to be written.
+func (c *client) awaitReplies() {
+	ctx, cancel := context.WithTimeout(c.g.life, ioPatience)
+	defer cancel()
+	// Calls that a deadline has cut off are still told so.
+	ctx, cancel = guard.Linger(ctx)
+	defer cancel()
+	for c.replying.Load() > 0 && ctx.Err() == nil {
+		select {
+		case <-c.replied:
+		case <-ctx.Done():
+		}
+	}
 }
 
 // within returns a context that also ends when the client leaves.

@@ -20,6 +20,7 @@ import (
 // handshake, pings, and the record of subscriptions.
 func (c *client) receive(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+		c.owe(ctx)
 		ctx, cancel := c.within(ctx)
 		defer cancel()
 		switch r := req.(type) {

@@ -46,11 +46,12 @@ func (c *client) serve(r io.Reader, w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	defer context.AfterFunc(c.life, func() {
-		guard.Finish(func() { _ = session.Close() })
-		_ = s.Close()
-	})()
-	<-s.closed
+	select {
+	case <-s.closed:
+	case <-c.ended:
+	}
+	guard.Finish(func() { _ = session.Close() })
+	s.end(nil)
 	return s.err
 }
 

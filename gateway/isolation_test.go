@@ -1,0 +1,105 @@
+package gateway_test
+
+import (
+	"errors"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcpvisor/mcpvisor/chaos"
+	"github.com/mcpvisor/mcpvisor/gateway"
+	"github.com/mcpvisor/mcpvisor/supervisor"
+)
+
+func (r *rig) sessions(want int) {
+	r.t.Helper()
+	pass(time.Second)
+	equal(r.t, "keyed sessions", len(r.sup.Session("s").Keys()), want)
+}
+
+func TestEachClientHasItsOwnSessionUntilItLeaves(t *testing.T) {
+	inEveryWay(t, func(t *testing.T, w way) {
+		r := newRig(t, gateway.Options{Authenticate: byToken}, fullScript(w.server), supervisor.Server{Name: "s", KeyedBy: gateway.PerClient})
+		one, two := r.connect(w, "ann-1", mcp.ClientOptions{}), r.connect(w, "ann-2", mcp.ClientOptions{})
+		prompts, err := one.ListPrompts(t.Context(), nil)
+		must(t, err)
+		equal(t, "prompts", len(prompts.Prompts), 3)
+		r.sessions(0)
+		equal(t, "starts for discovery", r.ledger("s").Starts(), 1)
+
+		one.call(act, "a", "add-tool secret")
+		two.heard()
+		equal(t, "its own tool", one.call("mcp__s__secret", "b"), "done b")
+		says(t, two.call("mcp__s__secret", "c"), "no tool named")
+		r.sessions(2)
+
+		must(t, one.Close())
+		if w.overHTTP && w.client == chaos.Modern {
+			pass(29 * time.Minute)
+			r.sessions(2)
+			pass(time.Minute)
+		}
+		r.sessions(1)
+	})
+}
+
+func TestTenantsClientsShareASessionUntilTheLastLeaves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, gateway.Options{Authenticate: byToken}, chaos.Script{}, supervisor.Server{Name: "s", KeyedBy: gateway.PerTenant})
+		w := way{client: chaos.Legacy, overHTTP: true}
+		clients := []*client{r.connect(w, "ann-1", mcp.ClientOptions{}), r.connect(w, "ann-2", mcp.ClientOptions{}), r.connect(w, "bob-1", mcp.ClientOptions{})}
+		for _, c := range clients {
+			equal(t, "the result", c.call(act, "a"), "done a")
+		}
+		equal(t, "ann's runs", r.ledger("s ann").Runs("a"), 2)
+		for i, left := range []int{2, 1, 0} {
+			must(t, clients[i].Close())
+			r.sessions(left)
+		}
+	})
+}
+
+func TestIsolationWithoutACredentialIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, gateway.Options{}, chaos.Script{}, supervisor.Server{Name: "s", KeyedBy: gateway.PerClient}, supervisor.Server{Name: "t", KeyedBy: gateway.PerTenant})
+		legacy, modern := r.connect(way{client: chaos.Legacy, overHTTP: true}, "", mcp.ClientOptions{}), r.connect(way{client: chaos.Modern, overHTTP: true}, "ann-1", mcp.ClientOptions{})
+		for _, got := range []string{legacy.call("mcp__t__act", "a"), modern.call(act, "a"), modern.call("mcp__t__act", "a")} {
+			says(t, got, "error:", "bearer token")
+		}
+		equal(t, "a session's result", legacy.call(act, "a"), "done a")
+	})
+}
+
+func TestSubscriptionOutlivesItsSessionsEviction(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, gateway.Options{Authenticate: byToken}, fullScript(chaos.Legacy), supervisor.Server{Name: "s", KeyedBy: gateway.PerTenant})
+		c := r.connect(way{client: chaos.Legacy, overHTTP: true}, "ann-1", mcp.ClientOptions{})
+		must(t, c.Subscribe(t.Context(), &mcp.SubscribeParams{URI: "chaos://a"}))
+		must(t, r.sup.Session("s").Release(t.Context(), "ann"))
+		pass(time.Second)
+		c.call(act, "a", "sleep 1s", "update chaos://a")
+		pass(time.Second)
+		equal(t, "updates, for the gap and the change", strings.Count(strings.Join(c.notes, " "), "updated chaos://a"), 2)
+	})
+}
+
+func TestOnceServesOneClientAndEndsWithIt(t *testing.T) {
+	inEveryWay(t, func(t *testing.T, w way) {
+		r := newRig(t, gateway.Options{Once: true, IdleTimeout: 2 * time.Minute}, chaos.Script{})
+		c := r.connect(w, "", mcp.ClientOptions{})
+		pass(time.Hour)
+		equal(t, "the result", c.call(act, "a"), "done a")
+		status, _, _ := r.post(initialize)
+		equal(t, "a second client's status", status, http.StatusServiceUnavailable)
+		must(t, c.Close())
+		must(t, r.Wait())
+	})
+	synctest.Test(t, func(t *testing.T) {
+		err := newRig(t, gateway.Options{Once: true}, chaos.Script{}).Wait()
+		equal(t, "nobody came", errors.Is(err, gateway.ErrNoClient), true)
+	})
+}
