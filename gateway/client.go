@@ -27,16 +27,16 @@ const (
 // A client has an SDK server to itself, so that the SDK's record of who listens
 // for what can never reach another.
 type client struct {
-	g       *Gateway
-	kind    kind
-	id      string // in Gateway.clients, and a secret
-	key     string // for its own sessions
-	tenant  *tenant
-	life    context.Context // ends when it leaves
-	endLife context.CancelFunc
-	ended chan struct{} // closed once its last replies have been written
-	replying atomic.Int64 // the requests whose replies have not
-	replied chan struct{} // signals that that has come to zero
+	g        *Gateway
+	kind     kind
+	id       string // in Gateway.clients, and a secret
+	key      string // for its own sessions
+	tenant   *tenant
+	life     context.Context // ends when it leaves
+	endLife  context.CancelFunc
+	ended    chan struct{} // closed once its last replies have been written
+	replying atomic.Int64  // the requests whose replies have not
+	replied  chan struct{} // signals that that has come to zero
 
 	server  *mcp.Server
 	send    mcp.MethodHandler
@@ -188,7 +188,7 @@ func (c *client) awaitReplies() {
 	ctx, cancel := context.WithTimeout(c.g.life, ioPatience)
 	defer cancel()
 	// Calls that a deadline has cut off are still told so.
-	ctx, cancel = guard.Linger(ctx)
+	ctx, cancel = guard.Linger(ctx, guard.Grace/4)
 	defer cancel()
 	for c.replying.Load() > 0 && ctx.Err() == nil {
 		select {

@@ -8,7 +8,6 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mcpvisor/mcpvisor/internal/bearer"
 	"github.com/mcpvisor/mcpvisor/internal/guard"
 	"github.com/mcpvisor/mcpvisor/internal/wire"
 )
@@ -41,7 +40,7 @@ func (d funcDialer) Dial(ctx context.Context) (wire.Link, error) {
 	defer context.AfterFunc(ctx, end)()
 	// A function that is told to stop may still hold something. Only once it has
 	// returned is it true that nothing is left of this start.
-	patience, cancel := bearer.Linger(ctx, guard.Grace)
+	patience, cancel := guard.Linger(ctx, guard.Grace)
 	defer cancel()
 	link, err := guard.Await(patience,
 		func() (wire.Link, error) { return d.f.open(life, end, d.settings) },

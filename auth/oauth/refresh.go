@@ -118,7 +118,7 @@ func (s *person) noteRefresh(old, next string, why bearer.Reason) {
 // token may last a while yet, and after that only a login helps.
 func (s *person) refresh(ctx context.Context, issuer string, r auth.Record) (auth.Record, error) {
 	// The answer holds the only copy of the next refresh token, so it is worth a moment of Close's time.
-	ctx, cancel := bearer.Linger(ctx, guard.Grace/2)
+	ctx, cancel := guard.Linger(ctx, guard.Grace/2)
 	defer cancel()
 	if known := s.finder.known(); known != nil && sameIssuer(known.Issuer, issuer) {
 		r.TokenURL = known.TokenEndpoint

@@ -10,7 +10,6 @@ package bearer
 import (
 	"context"
 	"sync"
-	"time"
 
 	"github.com/mcpvisor/mcpvisor/internal/guard"
 	"github.com/mcpvisor/mcpvisor/messages"
@@ -101,23 +100,10 @@ func Through[T any](ctx context.Context, gate Gate, f func() (T, error)) (T, err
 		var none T
 		return none, context.Cause(ctx)
 	}
-	patience, cancel := Linger(ctx, guard.Grace)
+	patience, cancel := guard.Linger(ctx, guard.Grace)
 	defer cancel()
 	return guard.Await(patience, func() (T, error) {
 		defer func() { <-gate }()
 		return f()
 	}, nil)
-}
-
-// Linger returns a context that ends d after ctx does, with the same cause.
-func Linger(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
-	later, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() {
-		select {
-		case <-time.After(d):
-			cancel(context.Cause(ctx))
-		case <-later.Done():
-		}
-	})
-	return later, func() { stop(); cancel(nil) }
 }

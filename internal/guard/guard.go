@@ -71,3 +71,16 @@ func Finish(f func()) bool {
 	_, err := Await(ctx, func() (struct{}, error) { f(); return struct{}{}, nil }, nil)
 	return err == nil || ctx.Err() == nil
 }
+
+// Linger returns a context that ends d after ctx does, with the same cause.
+func Linger(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	later, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		select {
+		case <-time.After(d):
+			cancel(context.Cause(ctx))
+		case <-later.Done():
+		}
+	})
+	return later, func() { stop(); cancel(nil) }
+}
