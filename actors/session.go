@@ -51,6 +51,7 @@ type session struct {
 
 	calls    map[*protocol.Call]context.CancelCauseFunc // those that somebody waits for
 	stuck    map[*protocol.Call]*time.Timer             // those that were abandoned, and have not returned
+	leashes  []leash                                    // free for the next calls
 	tasks    int
 	liveness liveness
 	standby  standby
@@ -92,7 +93,7 @@ func (s *session) Receive(ctx actor.Context) {
 	case *mail.Connected:
 		s.connected(m)
 	case *errand:
-		s.finished(&m.Finished)
+		s.returned(m)
 	case *mail.Listed:
 		s.listed(m)
 	case *mail.Changed:
@@ -132,46 +133,6 @@ func (s *session) task(work func() any) {
 	})
 }
 
-// An errand is the task of one call. It is also the message with which that ends.
-type errand struct {
-	mail.Finished
-	session *session
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
-	isPing  bool
-}
-
-func (s *session) call(m *mail.Call, isPing bool) {
-	e := &errand{Finished: mail.Finished{From: s.from, Call: m.Call, Err: context.Cause(s.life)}, session: s, isPing: isPing}
-	if e.Err != nil {
-		s.tell(&e.Finished)
-		return
-	}
-	e.ctx, e.cancel = context.WithCancelCause(context.WithoutCancel(m.Values))
-	s.calls[m.Call] = e.cancel
-	s.tasks++
-	s.spec.Workers.Go(e.run)
-}
-
-func (e *errand) run() {
-	s := e.session
-	if err := guard.Do(e.do); err != nil {
-		s.post(&taskDone{outcome: &mail.Lost{From: s.from, Err: err}})
-		return
-	}
-	s.post(e)
-}
-
-func (e *errand) do() error {
-	defer e.cancel(nil)
-	if s := e.session; e.isPing {
-		e.Err = s.conn.Ping(e.ctx, e.Call)
-	} else if e.Result, e.Err = s.conn.Do(e.ctx, e.Call); e.Call.Owner != nil {
-		s.judge(e.ctx, &e.Finished)
-	}
-	return nil
-}
-
 // judge applies the host's rule to a reply. A rule that panics or blocks counts nothing.
 func (s *session) judge(ctx context.Context, done *mail.Finished) {
 	if s.spec.IsFailure != nil && (done.Err == nil || errors.As(done.Err, new(*jsonrpc.Error))) {
@@ -183,7 +144,7 @@ func (s *session) judge(ctx context.Context, done *mail.Finished) {
 }
 
 func (s *session) finished(m *mail.Finished) {
-	if s.tasks--; m.Err != nil {
+	if m.Err != nil {
 		s.noticeLoss()
 	}
 	s.tell(m)

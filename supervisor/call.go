@@ -35,7 +35,6 @@ type call struct {
 	mail.Quiet
 	settings
 	ctx          context.Context
-	goal         goal
 	method, name string
 	list         messages.List
 	invalid      error // why it cannot be made
@@ -48,30 +47,33 @@ type call struct {
 	request messages.Request
 	// routed says that the server's own keeper has passed it on to the usher.
 	routed bool
+	goal   goal
 
 	// The rest belongs to the keeper that admits it.
-	sender  *sender
-	keeper  *keeper
-	params  mcp.Params // of the next attempt
-	number  uint64     // in order of arrival
-	settled bool
-	trial   bool // a half-open breaker admitted it
+	settled     bool
+	trial       bool // a half-open breaker admitted it
+	aged        bool // it has outlived the alarm that young calls share
+	repeatable  bool // as the tool was annotated at the last attempt
+	mayHaveRun  bool
+	metExpiry   bool
+	unannounced bool  // no event has told of its next replay
+	rests       uint8 // passing faults in a row
+	sender      *sender
+	keeper      *keeper
+	params      mcp.Params // of the next attempt
+	number      uint64     // in order of arrival
 
 	waitsIn *list.List // with place, where it waits, if it does
 	place   *list.Element
 	needs   map[messages.List]uint64 // the fetches that it waits for
 
-	attempt            *protocol.Call // the one in flight
-	session            *session       // of the last attempt
-	generation         uint64
-	repeatable         bool // as the tool was annotated then
-	mayHaveRun         bool
-	metExpiry          bool
-	replays, announced int // attempts after one that may have run; those that an event has told of
-	rests              int // passing faults in a row
-	restUntil          time.Time
-	losses             int   // attempts that may have run, and lost their connection
-	lostTo             error // what took the last attempt, if this round is being replayed
+	attempt    *protocol.Call // the one in flight
+	session    *session       // of the last attempt
+	generation uint64
+	replays    int // attempts after one that may have run
+	restUntil  time.Time
+	losses     int   // attempts that may have run, and lost their connection
+	lostTo     error // what took the last attempt, if this round is being replayed
 
 	inquiry
 	wrapping

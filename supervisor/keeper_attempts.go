@@ -50,8 +50,8 @@ func (k *keeper) send(c *call) {
 	c.attempt, c.needs = &protocol.Call{Params: params, Detached: c.reply != nil, Capabilities: c.relay.Narrow(k.config.Capabilities)}, nil
 	c.session, c.generation, c.repeatable, c.quietSince = k.session, k.generation, k.isRepeatable(c), time.Now()
 	k.attempts[c.attempt] = c
-	if c.announced < c.replays {
-		c.announced = c.replays
+	if c.unannounced {
+		c.unannounced = false
 		k.emit(&messages.CallReplayed{Origin: k.origin(), Method: c.method, Name: c.name})
 	}
 	k.setAlarm(c)
@@ -128,6 +128,7 @@ func (k *keeper) replied(c *call, m *mail.Finished) {
 	switch {
 	case m.Failure:
 		k.countFailure(errors.New("a reply that Policy.IsFailure counts"))
+	case k.health.Failures() == 0 && k.health.Breaker() == messages.BreakerClosed:
 	case c.goal == goalReply || c.trial:
 		// Pings do not count otherwise, or a host that sends them could keep the
 		// breaker closed over a server whose every call hangs.
@@ -177,7 +178,7 @@ func (k *keeper) mayRetry(c *call, sent bool, cause error) bool {
 	case !k.mayRepeat(c, c.repeatable) || c.replays >= k.policy.MaxReplays || errors.Is(cause, messages.ErrLimit):
 		k.fail(c, cause)
 	default:
-		c.replays, c.lostTo = c.replays+1, cause
+		c.replays, c.lostTo, c.unannounced = c.replays+1, cause, true
 	}
 	return !c.settled
 }
@@ -197,12 +198,12 @@ func (k *keeper) faulted(c *call, sent bool, fault *wire.Fault) {
 			k.lastCut = time.Now()
 		}
 	}
-	rest := max(min(minRest<<min(c.rests, 16), maxRest), retryAfter(fault))
+	rest := max(min(minRest<<c.rests, maxRest), retryAfter(fault))
 	if !fault.Passing || rest >= min(timeLeft(c.ctx), k.policy.MaxCallTime-time.Since(c.began)) {
 		k.fail(c, fault.Err)
 	} else if k.mayRetry(c, sent, fault.Err) {
 		k.endTrial(c)
-		c.rests, c.restUntil = c.rests+1, time.Now().Add(rest)
+		c.rests, c.restUntil = min(c.rests+1, 16), time.Now().Add(rest)
 		c.waitIn(&k.resting)
 		k.setAlarm(c)
 	}

@@ -125,7 +125,7 @@ func (k *keeper) pursue(c *call) {
 // at an open one, but a ping can be the trial of a half-open one.
 func (k *keeper) passBreaker(c *call) bool {
 	switch {
-	case c.trial:
+	case c.trial, k.health.Breaker() == messages.BreakerClosed:
 		return true
 	case c.goal == goalReply, c.method == "ping" && k.state == messages.Ready:
 		do := k.step(health.Call)
@@ -181,7 +181,7 @@ func (k *keeper) setAlarm(c *call) {
 	case at.IsZero(), c.settled:
 	case c.alarm != nil:
 		c.alarm.Reset(time.Until(at))
-	case time.Until(at) <= youth || time.Since(c.began) >= youth:
+	case c.aged || at.Sub(c.began) <= youth:
 		c.alarm = time.AfterFunc(time.Until(at), c.wake)
 	case !k.line.aging:
 		k.line.aging = true
@@ -203,7 +203,7 @@ var theYoung = new(call)
 func (k *keeper) setLateAlarms() {
 	k.line.aging = false
 	for c := range k.calls {
-		if c.alarm == nil {
+		if c.aged = true; c.alarm == nil {
 			k.setAlarm(c)
 		}
 	}

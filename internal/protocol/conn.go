@@ -108,6 +108,9 @@ func (c *Conn) PID() int {
 	return 0
 }
 
+// Sealed reports whether none of the host's code sees a request, or its context, on the way.
+func (c *Conn) Sealed() bool { return c.tap.piped && len(c.config.Sending) == 0 }
+
 // Outdated reports whether the server has announced a change to a listing since it was fetched.
 func (c *Conn) Outdated(list messages.List) bool { return c.changed[list].Load() }
 
@@ -193,7 +196,11 @@ func (c *Conn) do(ctx context.Context, call *Call) (mcp.Result, error) {
 		// Progress keeps a call alive, so it is asked for even if nobody listens.
 		call.theirToken, call.token = call.Params.GetMeta()[progressToken], c.tap.tokens.Add(1)
 	}
-	if encoded := c.encodePlainCall(call); encoded != nil {
+	room := rooms.Get().(*[512]byte)
+	if c.tap.piped || c.tap.remote != nil { // any other link may keep what it is sent
+		defer rooms.Put(room)
+	}
+	if encoded := c.encodePlainCall(room[:0], call); encoded != nil {
 		return guard.Call(func() (mcp.Result, error) { return c.tap.exchangeEncoded(ctx, call, encoded) })
 	}
 	params := c.withMeta(call)

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/segmentio/encoding/json"
@@ -46,11 +47,13 @@ func isPlain(v any, depth int) bool {
 	return false
 }
 
+var rooms = sync.Pool{New: func() any { return new([512]byte) }}
+
 // encodePlainCall returns the params of the commonest request, a first round of
 // a tool call with no _meta of the host's, or nil for any other. Encoding by
 // reflection what every modern request says of the client costs more than all
 // the rest of a small call, so here that is encoded once.
-func (c *Conn) encodePlainCall(call *Call) []byte {
+func (c *Conn) encodePlainCall(room []byte, call *Call) []byte {
 	p, ok := call.Params.(*mcp.CallToolParams)
 	if !ok || len(c.config.Sending) > 0 || len(p.Meta) > 0 || p.InputResponses != nil || p.RequestState != "" || !call.Detached || (call.Capabilities != nil && c.meta != nil) {
 		return nil
@@ -61,7 +64,7 @@ func (c *Conn) encodePlainCall(call *Call) []byte {
 	} else if !isEncoded {
 		return nil
 	}
-	b := make([]byte, 0, len(p.Name)+len(arguments)+len(c.metaMembers)+80)
+	b := slices.Grow(room, len(p.Name)+len(arguments)+len(c.metaMembers)+80)
 	b = json.AppendEscape(append(b, `{"name":`...), p.Name, 0)
 	b = append(append(b, `,"arguments":`...), arguments...)
 	b = append(append(b, `,"_meta":{`...), c.metaMembers...)

@@ -21,6 +21,7 @@ type request struct {
 	context.Context
 	call      *Call
 	id        int64
+	sdkID     jsonrpc.ID
 	text      []byte // the params, if the SDK need not encode them
 	pace      pace
 	cancelled sync.Once

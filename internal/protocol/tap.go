@@ -26,6 +26,7 @@ type tap struct {
 	conn   *Conn
 	link   wire.Link
 	remote wire.Remote // the link, if it is one
+	piped  bool        // it is a [wire.Pipe]
 
 	life    context.Context // ends, with the cause, when the link is lost
 	endLife context.CancelCauseFunc
@@ -54,6 +55,7 @@ var (
 	// errRejected has the code by which the SDK knows that a failed write leaves its connection usable.
 	errRejected = &jsonrpc.Error{Code: -32005, Message: "rejected by transport"}
 	emptyResult = json.RawMessage("{}")
+	nullResult  = json.RawMessage("null") // which is the quickest to decode
 )
 
 // writeFailureDelay is how long a failed write waits for the reader, which may
@@ -66,6 +68,7 @@ func newTap(conn *Conn, link wire.Link) *tap {
 		requests: map[int64]*request{}, byToken: map[int64]*request{}, inbound: map[jsonrpc.ID]*inbound{},
 	}
 	t.remote, _ = link.(wire.Remote)
+	_, t.piped = link.(wire.Pipe)
 	t.life, t.endLife = context.WithCancelCause(context.Background())
 	return t
 }
@@ -162,6 +165,7 @@ func (t *tap) track(r *request, id jsonrpc.ID) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	r.id, _ = id.Raw().(int64)
+	r.sdkID = id
 	t.requests[r.id] = r
 	if r.call.token != 0 {
 		t.byToken[r.call.token] = r
@@ -241,8 +245,10 @@ func (t *tap) reply(m *jsonrpc.Response) jsonrpc.Message {
 	if r.call.replied != nil {
 		r.call.replied(m.Result)
 	}
-	id, _ := jsonrpc.MakeID(float64(r.id))
-	return &jsonrpc.Response{ID: id, Result: emptyResult}
+	if r.text != nil {
+		return &jsonrpc.Response{ID: r.sdkID, Result: nullResult}
+	}
+	return &jsonrpc.Response{ID: r.sdkID, Result: emptyResult}
 }
 
 func (t *tap) masked(e *jsonrpc.Error) *jsonrpc.Error {

@@ -42,7 +42,7 @@ func (l Limits) append(b []byte, msg jsonrpc.Message) ([]byte, error) {
 func encode(b []byte, msg jsonrpc.Message) ([]byte, error) {
 	if call, ok := msg.(*jsonrpc.Request); ok && len(call.Params) > 0 {
 		if id, ok := call.ID.Raw().(int64); ok {
-			b = slices.Grow(b, len(call.Params)+len(call.Method)+72)
+			b = slices.Grow(b, roomFor(call))
 			b = strconv.AppendInt(append(b, `{"jsonrpc":"2.0","id":`...), id, 10)
 			b = json.AppendEscape(append(b, `,"method":`...), call.Method, 0)
 			return append(append(append(b, `,"params":`...), call.Params...), '}'), nil
@@ -51,6 +51,9 @@ func encode(b []byte, msg jsonrpc.Message) ([]byte, error) {
 	data, err := jsonrpc.EncodeMessage(msg)
 	return append(b, data...), err
 }
+
+// roomFor bounds the length of the line of one of our calls.
+func roomFor(call *jsonrpc.Request) int { return len(call.Params) + len(call.Method) + 72 }
 
 func (l Limits) check(what string, size, depth int) error {
 	switch {

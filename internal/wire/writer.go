@@ -11,26 +11,28 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 )
 
-// maxGathered is about the most that calls which share a write come to.
-const maxGathered = 16 << 10
+// maxGathered bounds a write that calls share. A pipe takes that much all at once
+// or not at all, so its sender is never held after the server has read its call.
+const maxGathered = 4 << 10
 
 // A writer is the sending half of a [Stream].
 type writer struct {
 	limits Limits
 	w      io.Writer
 
-	writing chan struct{} // a lock that a context can stop waiting for
-	written int64
+	burst atomic.Int32 // messages sent since one was last received
 
-	burst     atomic.Int32 // messages sent since one was last received
-	mu        sync.Mutex
-	gathering *batch // is about to be written, and takes more calls
+	writing   chan struct{} // a lock on the rest, that a context can stop waiting for
+	written   int64
+	gathering *batch // is about to be written, and takes more messages
+	shared    bool   // the last write was of several
 }
 
 // A batch is the lines of one write.
 type batch struct {
 	text  []byte
 	lines []line
+	taken chan struct{} // while it gathers: closed if another sender is to write it
 }
 
 type line struct {
@@ -44,51 +46,85 @@ var batches = sync.Pool{New: func() any { return new(batch) }}
 // since half a line would cost the next message too. So a server that stops
 // reading holds one goroutine, until the link ends.
 //
-// The calls of a burst share a write. Only its first sender waits for it, and
-// learns if it fails. The others' receipts are put right, and the break ends their calls.
+// The calls of a burst share a write. Only one sender waits for it, and learns
+// if it fails. The others' receipts are put right, and the break ends their calls.
 func (w *writer) Send(ctx context.Context, msg jsonrpc.Message, receipt *Receipt) error {
-	call, ok := msg.(*jsonrpc.Request)
-	shares := w.burst.Add(1) > 1 && ok && call.IsCall() && len(call.Params) < maxGathered
-	if shares {
-		if joined, err := w.join(msg, receipt); joined {
+	inBurst := w.burst.Add(1) > 1
+	if !w.lock(ctx) {
+		return ctx.Err()
+	}
+	locked := true
+	defer func() {
+		if locked {
+			<-w.writing
+		}
+	}()
+	size := maxGathered + 1
+	if call, ok := msg.(*jsonrpc.Request); ok && call.IsCall() {
+		size = roomFor(call)
+	}
+	if b := w.gathering; b != nil {
+		if len(b.text)+size <= maxGathered {
+			return b.add(w.limits, msg, receipt)
+		}
+		close(b.taken)
+		if err := w.write(b); err != nil {
 			return err
 		}
 	}
-	select {
-	case w.writing <- struct{}{}:
-		defer func() { <-w.writing }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 	b := batches.Get().(*batch)
-	defer b.recycle()
 	if err := b.add(w.limits, msg, receipt); err != nil {
 		return err
 	}
-	if shares {
-		w.gather(b)
-		runtime.Gosched()
-		w.gather(nil)
+	if size < maxGathered && (inBurst || w.shared) {
+		if locked = w.gather(b); !locked {
+			return nil
+		}
 	}
 	return w.write(b)
 }
 
-func (w *writer) gather(b *batch) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.gathering = b
+func (w *writer) lock(ctx context.Context) bool {
+	select {
+	case w.writing <- struct{}{}: // costs less than a select of two
+		return true
+	default:
+	}
+	select {
+	case w.writing <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
-func (w *writer) join(msg jsonrpc.Message, receipt *Receipt) (joined bool, _ error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.gathering == nil || len(w.gathering.text) >= maxGathered {
-		return false, nil
+// gather lets the goroutines that are ready to run add to b, for as long as some
+// do. If one of them takes b over, it returns false, and without the lock.
+func (w *writer) gather(b *batch) bool {
+	taken := make(chan struct{})
+	w.gathering, b.taken = b, taken
+	for had := 0; len(b.lines) > had; {
+		had = len(b.lines)
+		<-w.writing
+		runtime.Gosched()
+		select {
+		case <-taken:
+			return false
+		case w.writing <- struct{}{}:
+		}
+		select {
+		case <-taken:
+			<-w.writing
+			return false
+		default:
+		}
 	}
-	return true, w.gathering.add(w.limits, msg, receipt)
+	return true
 }
 
 func (w *writer) write(b *batch) error {
+	defer b.recycle()
+	w.gathering, w.shared = nil, len(b.lines) > 1
 	n, err := w.w.Write(b.text)
 	begin := 0
 	for _, l := range b.lines {
@@ -112,14 +148,15 @@ func (b *batch) add(limits Limits, msg jsonrpc.Message, receipt *Receipt) error 
 	if !receipt.Commit() {
 		return &Fault{Err: context.Canceled}
 	}
+	receipt.offset = -1
 	b.text, b.lines = append(text, '\n'), append(b.lines, line{receipt, len(text)})
 	return nil
 }
 
 func (b *batch) recycle() {
-	if cap(b.text) <= 4*maxGathered {
+	if cap(b.text) <= 64<<10 {
 		clear(b.lines)
-		b.text, b.lines = b.text[:0], b.lines[:0]
+		*b = batch{text: b.text[:0], lines: b.lines[:0]}
 		batches.Put(b)
 	}
 }
