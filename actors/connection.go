@@ -129,6 +129,9 @@ func (s *session) end(ctx context.Context, cause error) {
 	for _, cancel := range s.calls {
 		cancel(cause)
 	}
+	for _, free := range s.leashes {
+		free.cancel(cause)
+	}
 }
 
 func (s *session) gone(m *mail.Ended) {

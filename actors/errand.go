@@ -7,34 +7,40 @@ import (
 	"github.com/mcpvisor/mcpvisor/internal/mail"
 )
 
-// An errand is the task of one call. It is also the message with which that ends.
+// An errand is the task of one call. It is also that call's context, and the
+// message with which the task ends.
 type errand struct {
-	mail.Finished
+	mail.Quiet
 	leash
+	done    mail.Finished
+	values  context.Context // the caller's
 	session *session
 	isPing  bool
-	reuses  bool // its leash serves another call, unless it is pulled
 }
 
-// A leash is a call's context, and the means to end it.
+// A leash is the means to end a call. One that has not been used serves the next call too.
 type leash struct {
-	ctx    context.Context
+	context.Context
 	cancel context.CancelCauseFunc
 }
 
+func (e *errand) Value(key any) any {
+	if value := e.leash.Value(key); value != nil {
+		return value
+	}
+	return e.values.Value(key)
+}
+
 func (s *session) call(m *mail.Call, isPing bool) {
-	e := &errand{Finished: mail.Finished{From: s.from, Call: m.Call, Err: context.Cause(s.life)}, session: s, isPing: isPing}
-	if e.Err != nil {
-		s.tell(&e.Finished)
+	if err := context.Cause(s.life); err != nil {
+		s.tell(&mail.Finished{From: s.from, Call: m.Call, Err: err})
 		return
 	}
-	switch e.reuses = m.Owner != nil && s.conn.Sealed(); {
-	case !e.reuses:
-		e.ctx, e.cancel = context.WithCancelCause(context.WithoutCancel(m.Values))
-	case len(s.leashes) == 0:
-		e.ctx, e.cancel = context.WithCancelCause(context.Background())
-	default:
-		e.leash, s.leashes = s.leashes[len(s.leashes)-1], s.leashes[:len(s.leashes)-1]
+	e := &errand{done: mail.Finished{From: s.from, Call: m.Call}, values: m.Values, session: s, isPing: isPing}
+	if n := len(s.leashes); n > 0 {
+		e.leash, s.leashes = s.leashes[n-1], s.leashes[:n-1]
+	} else {
+		e.Context, e.cancel = context.WithCancelCause(context.Background())
 	}
 	s.calls[m.Call] = e.cancel
 	s.tasks++
@@ -51,20 +57,23 @@ func (e *errand) run() {
 }
 
 func (e *errand) do() error {
-	if !e.reuses {
-		defer e.cancel(nil)
-	}
-	if s := e.session; e.isPing {
-		e.Err = s.conn.Ping(e.ctx, e.Call)
-	} else if e.Result, e.Err = s.conn.Do(e.ctx, e.Call); e.Call.Owner != nil {
-		s.judge(e.ctx, &e.Finished)
+	if s, done := e.session, &e.done; e.isPing {
+		done.Err = s.conn.Ping(e, done.Call)
+	} else if done.Result, done.Err = s.conn.Do(e, done.Call); done.Call.Owner != nil {
+		s.judge(e, done)
 	}
 	return nil
 }
 
+// maxLeashes bounds what an idle session keeps of a burst.
+const maxLeashes = 64
+
 func (s *session) returned(e *errand) {
 	s.tasks--
-	if s.finished(&e.Finished); e.ctx.Err() == nil {
+	if e.Err() == nil && len(s.leashes) < maxLeashes {
 		s.leashes = append(s.leashes, e.leash)
+	} else {
+		e.cancel(nil)
 	}
+	s.finished(&e.done)
 }

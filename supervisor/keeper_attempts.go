@@ -46,7 +46,7 @@ func (k *keeper) sendIfFit(c *call) {
 func (k *keeper) send(c *call) {
 	c.stopWaiting()
 	values, params := c.notes.Stamp(c.ctx, c.params)
-	c.notes.Sent(k.generation, c.announced < c.replays)
+	c.notes.Sent(k.generation, c.unannounced)
 	c.attempt, c.needs = &protocol.Call{Params: params, Detached: c.reply != nil, Capabilities: c.relay.Narrow(k.config.Capabilities)}, nil
 	c.session, c.generation, c.repeatable, c.quietSince = k.session, k.generation, k.isRepeatable(c), time.Now()
 	k.attempts[c.attempt] = c

@@ -120,6 +120,7 @@ func (l *Link) follow(ctx context.Context, r *response, id jsonrpc.ID) error {
 			if e.isMessage() {
 				replied, readable := l.dispatch(e.data, id)
 				if garbled = garbled || !readable; replied {
+					events.lines.Release()
 					l.release(r)
 					return nil
 				}

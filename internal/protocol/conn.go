@@ -108,9 +108,6 @@ func (c *Conn) PID() int {
 	return 0
 }
 
-// Sealed reports whether none of the host's code sees a request, or its context, on the way.
-func (c *Conn) Sealed() bool { return c.tap.piped && len(c.config.Sending) == 0 }
-
 // Outdated reports whether the server has announced a change to a listing since it was fetched.
 func (c *Conn) Outdated(list messages.List) bool { return c.changed[list].Load() }
 
@@ -197,7 +194,7 @@ func (c *Conn) do(ctx context.Context, call *Call) (mcp.Result, error) {
 		call.theirToken, call.token = call.Params.GetMeta()[progressToken], c.tap.tokens.Add(1)
 	}
 	room := rooms.Get().(*[512]byte)
-	if c.tap.piped || c.tap.remote != nil { // any other link may keep what it is sent
+	if _, piped := c.tap.link.(wire.Pipe); piped || c.tap.remote != nil { // any other link may keep what it is sent
 		defer rooms.Put(room)
 	}
 	if encoded := c.encodePlainCall(room[:0], call); encoded != nil {

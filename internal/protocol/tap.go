@@ -26,7 +26,6 @@ type tap struct {
 	conn   *Conn
 	link   wire.Link
 	remote wire.Remote // the link, if it is one
-	piped  bool        // it is a [wire.Pipe]
 
 	life    context.Context // ends, with the cause, when the link is lost
 	endLife context.CancelCauseFunc
@@ -68,7 +67,6 @@ func newTap(conn *Conn, link wire.Link) *tap {
 		requests: map[int64]*request{}, byToken: map[int64]*request{}, inbound: map[jsonrpc.ID]*inbound{},
 	}
 	t.remote, _ = link.(wire.Remote)
-	_, t.piped = link.(wire.Pipe)
 	t.life, t.endLife = context.WithCancelCause(context.Background())
 	return t
 }

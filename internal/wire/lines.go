@@ -14,7 +14,10 @@ const (
 	maxPooled  = 8 << 20
 )
 
-var longBuffers sync.Pool
+var (
+	idleBuffers = sync.Pool{New: func() any { return new([idleBuffer]byte) }}
+	longBuffers sync.Pool
+)
 
 // Lines splits a stream into lines of bounded length.
 type Lines struct {
@@ -31,8 +34,21 @@ type Lines struct {
 
 // NewLines returns a Lines that keeps lines of up to limit bytes in one piece.
 func NewLines(r io.Reader, limit int) *Lines {
-	idle := make([]byte, idleBuffer)
+	idle := idleBuffers.Get().(*[idleBuffer]byte)[:]
 	return &Lines{r: r, limit: limit, idle: idle, buf: idle}
+}
+
+// Release gives l's buffers to other readers. l must not be used again.
+func (l *Lines) Release() {
+	idleBuffers.Put((*[idleBuffer]byte)(l.idle))
+	releaseLong(l.buf)
+	*l = Lines{}
+}
+
+func releaseLong(buf []byte) {
+	if len(buf) > idleBuffer && len(buf) <= maxPooled {
+		longBuffers.Put(new(buf))
+	}
 }
 
 // Next returns the next line without its line feed, valid until the next call.
@@ -80,8 +96,8 @@ func (l *Lines) makeRoom() {
 	}
 	if moved := &next[0] != &l.buf[0]; moved || l.from > 0 {
 		copy(next, unread)
-		if old := l.buf; moved && len(old) > idleBuffer && len(old) <= maxPooled {
-			longBuffers.Put(&old)
+		if moved {
+			releaseLong(l.buf)
 		}
 	}
 	l.buf, l.from, l.to = next, 0, len(unread)

@@ -11,7 +11,7 @@ import (
 // A race has every library make the same calls, and judges mcpvisor by go-sdk.
 type race struct {
 	name    string
-	http    bool
+	server  server
 	callers int
 	call    func(context.Context, client, int) error
 	// cost is the figure of one round. It is a time, unless rate says that more is better.
@@ -27,12 +27,15 @@ func callMeasures() []measure {
 		{name: "stdio, one caller, time per call", callers: 1, call: echo, cost: load.timePerCall, atLeast: 1},
 		{name: "stdio, 64 callers, calls per second of client CPU", callers: 64, call: echo, cost: load.callsPerCPUSecond, rate: true, atLeast: 1.3},
 		{name: "stdio, 1 MiB result, time per call", callers: 1, call: read, cost: load.timePerCall, atLeast: 2},
-		{name: "HTTP, 64 callers, calls per second", http: true, callers: 64, call: echo, cost: load.callsPerSecond, rate: true, atLeast: 0.95},
+		{name: "HTTP, 64 callers, JSON replies, calls per second", server: server{HTTP: true}, callers: 64, call: echo, cost: load.callsPerSecond, rate: true, atLeast: 0.95},
+		{name: "HTTP, 64 callers, streamed replies, calls per second", server: server{HTTP: true, Streams: true}, callers: 64, call: echo, cost: load.callsPerSecond, rate: true, atLeast: 0.95},
 	} {
 		for _, version := range []string{legacy, modern} {
+			s := r.server
+			s.Version = version
 			name := fmt.Sprintf("%s (%s)", r.name, version)
 			all = append(all, measure{name, func(ctx context.Context, b *bench) ([]row, error) {
-				loads, err := r.run(ctx, b, server{Version: version, HTTP: r.http})
+				loads, err := r.run(ctx, b, s)
 				if err != nil {
 					return nil, err
 				}
@@ -71,7 +74,7 @@ func (r race) run(ctx context.Context, b *bench, s server) ([][]load, error) {
 			return nil, fmt.Errorf("%s: %w", who, err)
 		}
 	}
-	return interleave(pick(b, 9, 3), libraries, func(side int) (load, error) {
+	return interleave(pick(b, 21, 3), libraries, func(side int) (load, error) {
 		return profiled(b, library(side), rounds[side])
 	})
 }

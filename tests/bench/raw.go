@@ -141,5 +141,5 @@ func (r rawHTTP) exchange(ctx context.Context, message []byte, into *rawReply) e
 	if err != nil || into == nil {
 		return err
 	}
-	return json.Unmarshal(body, into)
+	return json.Unmarshal(bytes.TrimPrefix(body, []byte(eventHead)), into)
 }

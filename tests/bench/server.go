@@ -29,6 +29,8 @@ type server struct {
 	Version string
 	// HTTP makes it listen on loopback, and print its URL.
 	HTTP bool
+	// Streams makes it send each reply over HTTP as a stream of one event, as most servers do.
+	Streams bool
 	// Delay is how long it takes to start.
 	Delay time.Duration
 	// Fault is what it does, on stdio, at its first call, or before the handshake if AtStart.
@@ -176,7 +178,9 @@ func (s server) misbehave(in io.Reader) error {
 	return err
 }
 
-// serveHTTP speaks Streamable HTTP with JSON replies and no GET stream, until stdin ends.
+const eventHead = "event: message\ndata: "
+
+// serveHTTP speaks Streamable HTTP with no GET stream, until stdin ends.
 func (s server) serveHTTP() error {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -202,6 +206,12 @@ func (s server) serveHTTP() error {
 		default:
 			if r.Method == "initialize" {
 				w.Header().Set("Mcp-Session-Id", strconv.FormatInt(sessions.Add(1), 10))
+			}
+			if s.Streams {
+				w.Header().Set("Content-Type", "text/event-stream")
+				_, _ = w.Write(append(s.reply(append(make([]byte, 0, 256), eventHead...), &r), '\n'))
+				_ = http.NewResponseController(w).Flush()
+				return
 			}
 			w.Header().Set("Content-Type", "application/json")
 			_, _ = w.Write(s.reply(make([]byte, 0, 256), &r))
