@@ -69,28 +69,27 @@ func (c *client) call(l *leg, params mcp.Params) (mcp.Result, error) {
 		}
 	}
 	answers, token := protocol.AnswersIn(params)
+	x := &call{client: c, asked: params, first: l}
 	var resumed state
 	if token != "" {
 		var err error
 		if resumed, err = c.states.take(token, params); err != nil {
 			return nil, err
 		}
-		defer c.letGo()
+		defer c.forgetState()
+	} else if c.g.beginCall() {
+		defer c.g.endCall()
+	} else if len(answers) > 0 {
+		return x.reply(l, nil, &messages.CallError{Delivery: messages.Unknown, Err: errClosing})
+	} else {
+		return x.reply(l, nil, &messages.CallError{Delivery: messages.NotSent, Err: errClosing})
 	}
-	if x := resumed.call; x != nil {
-		x.answer(answers)
-		return x.attend(l)
+	if resumed.call != nil {
+		resumed.call.answer(answers)
+		return resumed.call.attend(l)
 	}
 
-	x := &call{client: c, asked: params, first: l}
 	x.leg.Store(l)
-	if !c.g.beginCall() {
-		refused := &messages.CallError{Delivery: messages.NotSent, Err: errClosing}
-		if protocol.Continues(params) {
-			refused.Delivery = messages.Unknown
-		}
-		return x.reply(l, nil, refused)
-	}
 	if !l.modern {
 		answers = nil
 	}
@@ -102,7 +101,7 @@ func (c *client) call(l *leg, params mcp.Params) (mcp.Result, error) {
 	// A legacy server waits for its answer, and this client comes back with it in another request.
 	ctx, cancel := c.within(context.WithoutCancel(l.ctx))
 	x.cancel, x.questions, x.open, x.done = cancel, make(chan *question), map[string]*question{}, make(chan struct{})
-	go func() { // Close waits for it, by the count of calls and through the supervisor.
+	go func() { // A leg or a state answers for it throughout, and it ends with its client.
 		defer close(x.done)
 		defer cancel()
 		x.result, x.err = x.make(ctx, params)
@@ -113,7 +112,6 @@ func (c *client) call(l *leg, params mcp.Params) (mcp.Result, error) {
 // make makes the call.
 func (x *call) make(ctx context.Context, params mcp.Params) (mcp.Result, error) {
 	c, l := x.client, x.first
-	defer c.g.endCall()
 	v, params, err := c.find(ctx, params)
 	if err != nil {
 		return nil, err

@@ -110,12 +110,6 @@ func (g *Gateway) evictLocked(t *tenant) bool {
 	return oldest != nil
 }
 
-func (c *client) hold() {
-	c.g.mu.Lock()
-	defer c.g.mu.Unlock()
-	c.holds++
-}
-
 func (c *client) letGo() {
 	g := c.g
 	g.mu.Lock()
@@ -156,7 +150,7 @@ func (g *Gateway) dropLocked(c *client) {
 		g.leavers.Go(g.detachLocked(c, v))
 	}
 	g.leavers.Go(func() {
-		c.states.clear()
+		c.clearStates()
 		c.awaitReplies()
 		guard.Finish(func() { // the SDK would wait for a client that does not read
 			for session := range c.server.Sessions() {

@@ -49,18 +49,20 @@ func (s state) drop() {
 	}
 }
 
-// keep returns a requestState for s, which is good for the same request only. Until it is taken, it holds the client.
+// keep returns a requestState for s, which is good for the same request only.
+// Meanwhile the call counts as open, and its client as present.
 func (c *client) keep(s state, request mcp.Params) (string, error) {
 	all, token := &c.states, rand.Text()
 	k := &kept{state: s, request: digest(request)}
-	c.hold()
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.closed || all.bytes+s.size() > maxStateBytes {
 		s.drop()
-		c.letGo()
 		return "", fmt.Errorf("%w: too many questions wait for this client's answers", messages.ErrOverloaded)
 	}
+	c.g.mu.Lock()
+	c.holds, c.g.calls = c.holds+1, c.g.calls+1
+	c.g.mu.Unlock()
 	if all.byToken == nil {
 		all.byToken = map[string]*kept{}
 	}
@@ -68,10 +70,16 @@ func (c *client) keep(s state, request mcp.Params) (string, error) {
 	k.alarm = time.AfterFunc(stateLife, func() {
 		if _, err := all.take(token, request); err == nil {
 			s.drop()
-			c.letGo()
+			c.forgetState()
 		}
 	})
 	return token, nil
+}
+
+// forgetState undoes the counts of keep.
+func (c *client) forgetState() {
+	c.letGo()
+	c.g.endCall()
 }
 
 func (all *states) take(token string, request mcp.Params) (state, error) {
@@ -89,12 +97,14 @@ func (all *states) take(token string, request mcp.Params) (state, error) {
 	return k.state, nil
 }
 
-// clear forgets the states of a client that has left, whose calls have ended with it.
-func (all *states) clear() {
+// clearStates follows a client's leaving, which has ended its calls.
+func (c *client) clearStates() {
+	all := &c.states
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for _, k := range all.byToken {
 		k.alarm.Stop()
+		c.forgetState()
 	}
 	all.byToken, all.closed = nil, true
 }

@@ -140,7 +140,7 @@ func (h HTTP) parseURL() (*url.URL, error) {
 
 func isLoopback(host string) bool {
 	addr, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || (err == nil && addr.IsLoopback())
+	return strings.EqualFold(host, "localhost") || (err == nil && (addr.IsLoopback() || addr.IsUnspecified()))
 }
 
 func (d *httpDialer) Dial(ctx context.Context) (wire.Link, error) {
