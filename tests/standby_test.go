@@ -3,6 +3,7 @@ package tests
 import (
 	"context"
 	"fmt"
+	"io"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -206,5 +207,34 @@ func TestSubscriptionGrantedAsTheStandbyTakesOverReachesIt(t *testing.T) {
 		must(t, <-subscribed)
 		pass(time.Minute)
 		equal(t, "subscriptions", p.session(2).Ledger().Count(chaos.Entry{Kind: chaos.Subscribe}), 1)
+	})
+}
+
+type slowCloser struct {
+	io.ReadWriteCloser
+	wait func()
+}
+
+func (c slowCloser) Close() error {
+	c.wait()
+	return c.ReadWriteCloser.Close()
+}
+
+func TestCloseReportsAStandbyThatWouldNotStop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sup, err := supervisor.New(supervisor.Options{})
+		must(t, err)
+		m, dials, release := chaos.NewMemory(chaos.Script{}), 0, make(chan struct{})
+		defer close(release)
+		r := add(t, sup, supervisor.Server{Name: "chaos", Policy: supervisor.Policy{Standby: true}, Transport: transport.Func(func(context.Context) (mcp.Transport, error) {
+			pipe := slowCloser{m.Start(), func() {}}
+			if dials++; dials == 2 {
+				pipe.wait = func() { <-release }
+			}
+			return &mcp.IOTransport{Reader: pipe, Writer: pipe}, nil
+		})}, m.Server)
+		pass(time.Minute)
+		r.queue(t.Context(), chaos.Act, "long", "sleep 20s")
+		mentions(t, sup.Close(t.Context()), "did not stop cleanly")
 	})
 }
