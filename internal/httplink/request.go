@@ -46,6 +46,8 @@ type response struct {
 	closing        sync.Once
 }
 
+func nothingToStop() bool { return true }
+
 func (r *response) close() {
 	r.closing.Do(func() {
 		r.detach()
@@ -107,8 +109,13 @@ func (l *Link) roundTrip(ctx context.Context, method string, to *url.URL, p *pos
 		r.token = token
 	}
 
-	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	r.cancel, r.detach, r.unlink = cancel, context.AfterFunc(ctx, cancel), context.AfterFunc(l.life, cancel)
+	// A call's context outlasts its reply, and ends with the session. With bodies that
+	// Close interrupts, it needs no other.
+	life := ctx
+	if r.cancel, r.detach, r.unlink = func() {}, nothingToStop, nothingToStop; p == nil || !p.labels.ForCall || !l.Traced {
+		life, r.cancel = context.WithCancel(context.WithoutCancel(ctx))
+		r.detach, r.unlink = context.AfterFunc(ctx, r.cancel), context.AfterFunc(l.life, r.cancel)
+	}
 	request := http.Request{Method: method, URL: to, Header: l.header(s, r.token, p, extra), Host: s.headers.Get("Host")}
 	if p != nil {
 		r.gate.receipt = p.receipt
