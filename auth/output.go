@@ -36,6 +36,13 @@ func parseOutput(out []byte, now time.Time) (bearer.Token, error) {
 		return bearer.Token{}, errors.New("it printed neither a bare token nor one JSON object")
 	}
 	var token bearer.Token
+	if _, header := object.first([]string{"Authorization", "authorization"}); header != "" {
+		value, isBearer := strings.CutPrefix(header, "Bearer ")
+		if !isBearer || len(object) > 1 {
+			return token, errors.New(`it printed headers, of which only "Authorization": "Bearer ..." can be used`)
+		}
+		return bearer.Token{Value: value}, nil
+	}
 	if _, token.Value = object.first(tokenFields); token.Value == "" {
 		return token, errors.New(`its JSON has no "access_token"`)
 	}

@@ -10,10 +10,11 @@ func TestOutputIsReadAsCommandLinesPrintIt(t *testing.T) {
 	now := time.Unix(1_900_000_000, 0)
 	hour := now.Add(time.Hour)
 	for output, want := range map[string]time.Time{
-		"abc\r\n":                       {},
-		"\ufeffBearer abc":              {},
-		`{"token":"abc"}`:               {},
-		`{"token":"abc","expiry":null}`: {},
+		"abc\r\n":                        {},
+		"\ufeffBearer abc":               {},
+		`{"Authorization":"Bearer abc"}`: {},
+		`{"token":"abc"}`:                {},
+		`{"token":"abc","expiry":null}`:  {},
 		`{"access_token":"abc","expiry":"0001-01-01T00:00:00Z"}`:                          {},
 		`{"access_token":"abc","expires_in":3600}`:                                        hour,
 		`{"access_token":"abc","expires_in":"3600"}`:                                      hour,
@@ -31,7 +32,7 @@ func TestOutputIsReadAsCommandLinesPrintIt(t *testing.T) {
 
 func TestBadOutputIsNotQuoted(t *testing.T) {
 	for _, output := range []string{
-		" \n", `{"access_token":"hush`, `["hush"]`, `{"other":"hush"}`,
+		" \n", `{"access_token":"hush`, `["hush"]`, `{"other":"hush"}`, `{"Authorization":"Basic hush"}`, `{"Authorization":"Bearer hush","X-Key":"hush"}`,
 		`{"token":"a","expiry":"hush"}`, `{"token":"hush","expiry":1e300}`, `{"token":"a","expires_in":"hush"}`,
 	} {
 		if _, err := parseOutput([]byte(output), time.Now()); err == nil || strings.Contains(err.Error(), "hush") {

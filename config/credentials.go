@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"reflect"
+	"runtime"
 	"strings"
 
 	"github.com/mcpvisor/mcpvisor/auth"
@@ -143,4 +144,13 @@ func (d *draft) provider() auth.Provider {
 	login.MetadataURL = cmp.Or(own.MetadataURL, login.MetadataURL)
 	login.RedirectURL = cmp.Or(own.RedirectURL, login.RedirectURL)
 	return login
+}
+
+// headersHelper reads a line for the shell, which prints headers as JSON.
+func (d *draft) headersHelper(n *node) {
+	d.claim("tokenCommand", n)
+	d.token = auth.Command{Command: "sh", Args: []string{"-c", d.literal(n)}, Dir: d.project, Env: map[string]string{"CLAUDE_PROJECT_DIR": d.base}}
+	if runtime.GOOS == "windows" {
+		d.token.Command, d.token.Args[0] = "cmd", "/c"
+	}
 }

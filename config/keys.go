@@ -67,6 +67,7 @@ var hostKeys = keys{
 	"bearer_token_env_var": func(d *draft, n *node) { d.bearer(n, d.getenv(n)) },
 	"allow_insecure_http":  (*draft).allowHTTP,
 	"auth":                 (*draft).oauth,
+	"headersHelper":        (*draft).headersHelper,
 	"scopes":               (*draft).scopes,
 
 	"timeout":             later("timeout"),
@@ -80,9 +81,6 @@ var hostKeys = keys{
 	"disabled_tools": (*draft).denyTools,
 
 	// To ignore these would be to run the server without its credentials or its sandbox.
-	"headersHelper": func(d *draft, n *node) {
-		d.fail(n, `is not supported: use "tokenCommand" for a program that prints a bearer token, or "headersFrom"`)
-	},
 	"authProviderType": func(d *draft, n *node) {
 		if fold(d.literal(n)) != "dynamicdiscovery" {
 			d.fail(n, `is not supported: use "tokenCommand" for a program that prints a bearer token`)

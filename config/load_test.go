@@ -8,6 +8,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/mcpvisor/mcpvisor/auth"
+	"github.com/mcpvisor/mcpvisor/transport"
 )
 
 func TestAFileThatCannotBeUsedSaysWhy(t *testing.T) {
@@ -159,7 +162,6 @@ func TestOneBadEntryDisablesOnlyItself(t *testing.T) {
 		reach + `"type": "ws"}`:                               "WebSocket",
 		reach + `"type": "stdio"}`:                            "no command",
 		reach + `"serverUrl": "https://b.test"}`:              "disagrees",
-		reach + `"headersHelper": "x"}`:                       "headersHelper: is not supported",
 		reach + `"headers": {"A": "` + token + `\nb"}}`:       "headers.A: holds a line break",
 		reach + `"headers": {"A": "1", "a": "2"}}`:            "given twice",
 		reach + `"headers": {"Key: ` + token + `": ""}}`:      "not a header's name",
@@ -259,4 +261,9 @@ func BenchmarkLoad(b *testing.B) {
 			}
 		})
 	}
+}
+
+func TestHeadersHelperIsATokenCommandForTheShell(t *testing.T) {
+	e, _ := loadEntry(t, ".mcp.json", `{"url": "https://a.example/mcp", "headersHelper": "print-headers $HOME"}`, Options{})
+	equal(t, e.Server.Transport.(transport.HTTP).Auth.(auth.Command).Args[1], "print-headers $HOME")
 }
