@@ -9,7 +9,7 @@ import (
 const (
 	turnTime = time.Millisecond
 	// A turn is this many messages that answer no request. Each kibibyte counts as one more.
-	turnSize = 256
+	turnSize = 64
 	// maxTurns bounds what one large message costs, since the others queue behind it.
 	maxTurns = 8
 )

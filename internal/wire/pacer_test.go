@@ -28,7 +28,7 @@ func flood(p *Pacer, size int) (total int) {
 
 func TestFloodsShareOneRateInMessagesAndInBytes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		for size, want := range map[int]int{0: 256_000, 1 << 20: 250} {
+		for size, want := range map[int]int{0: 64_000, 4 << 10: 13_000, 1 << 20: 130} {
 			if got := flood(new(Pacer), size); got < want*9/10 || got > want*12/10 {
 				t.Errorf("%d messages of %d bytes in a second, want about %d", got, size, want)
 			}
