@@ -14,7 +14,7 @@ LINT_CACHED  := $(CURDIR)/.cache/golangci-lint-$(LINT_VERSION)
 LINT_FOUND    = $(shell for l in golangci-lint "$$(go env GOPATH)/bin/golangci-lint" "$(LINT_CACHED)/golangci-lint"; do \
 	[ "$$("$$l" version --short 2>/dev/null)" = $(LINT_VERSION) ] && echo "$$l" && break; done)
 
-.PHONY: help demo test lint typecheck interop conformance chaos soak fuzz bench
+.PHONY: api help demo test lint typecheck interop conformance chaos soak fuzz bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -35,6 +35,9 @@ typecheck: ## Build and vet for Linux, macOS and Windows
 	for os in $(SYSTEMS); do \
 		GOOS=$$os go build ./... && GOOS=$$os go vet -tags $(TAGS) ./... || exit; \
 	done
+
+api: ## Record what is new in the API, the flags and the config keys, in api/
+	RECORD_API=1 go test -count=1 -run TestAPIIsAsRecorded ./tests ./config ./cmd/mcpvisor
 
 interop: ## Test against real servers; needs Linux, Node.js, npm and micromamba
 	RACE=$(RACE) tests/interop/run $(ARGS)

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"reflect"
 	"runtime"
 	"strings"
@@ -149,7 +150,10 @@ func (d *draft) provider() auth.Provider {
 // headersHelper reads a line for the shell, which prints headers as JSON.
 func (d *draft) headersHelper(n *node) {
 	d.claim("tokenCommand", n)
-	d.token = auth.Command{Command: "sh", Args: []string{"-c", d.literal(n)}, Dir: d.project, Env: map[string]string{"CLAUDE_PROJECT_DIR": d.base}}
+	d.token = auth.Command{Command: "sh", Args: []string{"-c", d.literal(n)}, Dir: d.project}
+	for _, name := range []string{"CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT"} {
+		put(&d.token.Env, name, cmp.Or(os.Getenv(name), d.base))
+	}
 	if runtime.GOOS == "windows" {
 		d.token.Command, d.token.Args[0] = "cmd", "/c"
 	}

@@ -48,6 +48,9 @@ func WithKey(ctx context.Context, key string) context.Context {
 	return s.in(ctx)
 }
 
+// KeyOf returns a context's key, or "". In a [Wrapper] or a [Requester]'s functions, it says whose session they were called for.
+func KeyOf(ctx context.Context) string { return settingsOf(ctx).key }
+
 // KeyedBy returns the server's KeyedBy, which [Supervisor.Apply] may change.
 func (s *Session) KeyedBy() string { return *s.keyedBy.Load() }
 
