@@ -34,6 +34,7 @@ type app struct {
 }
 
 func main() {
+	actAsInit()
 	// Without this, a reader that goes away would end the program before it has cleaned up.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	signals := make(chan os.Signal, 2)
