@@ -42,7 +42,7 @@ api: ## Record what is new in the API, the flags and the config keys, in api/
 interop: ## Test against real servers; needs Linux, Node.js, npm and micromamba
 	RACE=$(RACE) tests/interop/run $(ARGS)
 
-conformance: ## Run the official client suite; needs Linux, npm, and Node.js 22 or micromamba
+conformance: ## Run the official client and server suites; needs Linux, npm, and Node.js 22 or micromamba
 	tests/conformance/run.sh $(ARGS)
 
 chaos: ## Run the simulation on SEEDS seeded schedules of faults
