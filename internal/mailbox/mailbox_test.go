@@ -15,7 +15,7 @@ type receiver struct {
 
 func (r receiver) InvokeUserMessage(msg any) { r.receive(msg) }
 
-func TestSenderIsLetGoThoughTheMailboxNeverEmpties(t *testing.T) {
+func TestSenderIsLetGoThoughTheMailboxNeverEmpties(*testing.T) {
 	m := Producer(nil, nil)()
 	letGo, done := make(chan struct{}), make(chan struct{})
 	m.RegisterHandlers(receiver{receive: func(msg any) {

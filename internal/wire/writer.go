@@ -149,7 +149,9 @@ func (b *batch) add(limits Limits, msg jsonrpc.Message, receipt *Receipt) error 
 		return &Fault{Err: context.Canceled}
 	}
 	receipt.offset = -1
-	b.text, b.lines = append(text, '\n'), append(b.lines, line{receipt, len(text)})
+	b.lines = append(b.lines, line{receipt, len(text)})
+	text = append(text, '\n')
+	b.text = text
 	return nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"sync"
 	"testing"
+	"testing/synctest"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 )
@@ -60,4 +61,43 @@ func TestCallsThatShareAWriteEachKeepATrueReceipt(t *testing.T) {
 			}
 		}
 	}
+}
+
+// A fullPipe takes small writes, and holds a large one until it is closed.
+type fullPipe chan struct{}
+
+func (p fullPipe) Write(b []byte) (int, error) {
+	if len(b) > maxGathered {
+		<-p
+	}
+	return len(b), nil
+}
+
+func TestCallThatWasWrittenIsNotHeldByALaterWriteThatBlocks(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	synctest.Test(t, func(t *testing.T) {
+		pipe := make(fullPipe)
+		defer close(pipe)
+		s := NewStream(nil, pipe, &Settings{Limits: Limits{MaxBytes: 1 << 20, MaxDepth: 8}})
+		id, _ := jsonrpc.MakeID(1.0)
+		send := func(size int, receipt *Receipt) {
+			_ = s.Send(t.Context(), &jsonrpc.Request{ID: id, Method: "m", Params: bytes.Repeat([]byte("1"), size)}, receipt)
+		}
+		send(1, new(Receipt)) // which makes the next one part of a burst
+		var small Receipt
+		returned := make(chan struct{})
+		go func() {
+			go send(maxGathered, new(Receipt)) // runs when the small one waits for company
+			send(1, &small)
+			close(returned)
+		}()
+		synctest.Wait()
+		select {
+		case <-returned:
+		default:
+			if small.Sent() {
+				t.Error("the small call was written, and its sender still waits")
+			}
+		}
+	})
 }

@@ -39,7 +39,6 @@ func (p *Pool) work(f func()) {
 	next := make(chan func(), 1)
 	for ; f != nil; f = <-next {
 		f()
-		f = nil // so that what it holds is not kept while idle
 		if !p.rest(next) {
 			return
 		}

@@ -4,7 +4,7 @@ package main
 
 import "time"
 
-// These are never reached, since the command refuses to run here.
+// These let the package compile. The command refuses to run here before it calls them.
 
-func cpuTime() time.Duration  { panic("bench: needs Linux") }
-func descriptorLimit() uint64 { panic("bench: needs Linux") }
+func cpuTime() time.Duration  { return 0 }
+func descriptorLimit() uint64 { return 0 }
