@@ -1,0 +1,55 @@
+package admin
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+)
+
+// guarded serves whoever has the token, or if there is none, this machine.
+// The token is never a cookie, so no other site can have a browser send it.
+func (h *Handler) guarded(next http.Handler) http.Handler {
+	if h.options.Token == "" {
+		return h.local(next)
+	}
+	want := sha256.Sum256([]byte(h.options.Token))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		kind, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+		got := sha256.Sum256([]byte(strings.TrimSpace(token)))
+		if !strings.EqualFold(kind, "Bearer") || subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			say(w, http.StatusUnauthorized, "the admin token is missing or wrong")
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// local applies the rule for a handler without a token. The check of the name keeps
+// out a page whose own name has been pointed at this machine.
+func (h *Handler) local(next http.Handler) http.Handler {
+	if h.options.Token != "" {
+		return next
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		peer, _ := netip.ParseAddrPort(r.RemoteAddr)
+		_, overUnixSocket := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
+		switch {
+		case !overUnixSocket && !peer.Addr().Unmap().IsLoopback():
+			say(w, http.StatusForbidden, "without an admin token, only loopback is served")
+		case !isLoopback((&url.URL{Host: r.Host}).Hostname()):
+			say(w, http.StatusForbidden, "without an admin token, the Host must be localhost or a loopback address")
+		default:
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+func isLoopback(host string) bool {
+	addr, _ := netip.ParseAddr(host)
+	return strings.EqualFold(host, "localhost") || addr.Unmap().IsLoopback()
+}

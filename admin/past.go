@@ -1,0 +1,136 @@
+package admin
+
+import (
+	"maps"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/mcpvisor/mcpvisor/internal/overview"
+	"github.com/mcpvisor/mcpvisor/messages"
+	"github.com/mcpvisor/mcpvisor/supervisor"
+)
+
+const (
+	step        = 2 * time.Second
+	keptSteps   = 150
+	minuteSteps = int(time.Minute / step)
+)
+
+// past is what has happened lately. The handler's goroutine writes it, and requests read it.
+type past struct {
+	since time.Time
+
+	mu      sync.Mutex
+	sampled time.Time
+	servers map[string]*record // the empty name has the events of no server
+}
+
+// A record is one server's past. Each has its own bounds, so that a noisy one cannot crowd out another.
+type record struct {
+	session *supervisor.Session // nil until it has been sampled
+	tallies []tallyAt           // of the last minute
+	history overview.History
+	crashes uint64 // in the present step
+
+	events []overview.Event
+	away   map[string]struct{} // the keys whose return to service will be news
+}
+
+type tallyAt struct {
+	supervisor.Tally
+	at time.Time
+}
+
+func newPast() *past { return &past{since: time.Now(), servers: map[string]*record{}} }
+
+func (p *past) follow(sup *supervisor.Supervisor, events <-chan messages.Event) {
+	ticker := time.NewTicker(step)
+	defer ticker.Stop()
+	for {
+		select {
+		case event, open := <-events:
+			if !open {
+				return
+			}
+			p.note(event)
+		case <-ticker.C:
+			p.sample(sup)
+		}
+	}
+}
+
+func (p *past) of(server string) *record {
+	if p.servers[server] == nil {
+		p.servers[server] = &record{away: map[string]struct{}{}}
+	}
+	return p.servers[server]
+}
+
+func (p *past) sample(sup *supervisor.Supervisor) {
+	sessions := sup.Sessions()
+	failing := make(map[string]bool, len(sessions))
+	for _, session := range sessions {
+		failing[session.Name()] = overview.HealthOf(session.Status()) == overview.Failing
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	before := p.sampled
+	p.sampled = time.Now()
+	maps.DeleteFunc(p.servers, func(name string, _ *record) bool {
+		_, present := failing[name]
+		return !present && name != "" && sup.Session(name) == nil
+	})
+	for _, session := range sessions {
+		r, now := p.of(session.Name()), tallyAt{session.Tally(), p.sampled}
+		switch {
+		case before.IsZero(): // what it did until now was in no step
+			r.session, r.tallies = session, []tallyAt{now}
+			continue
+		case r.session != session:
+			r.session, r.tallies, r.history = session, []tallyAt{{at: before}}, overview.History{}
+		}
+		r.add(now, failing[session.Name()])
+	}
+}
+
+func (r *record) add(now tallyAt, failing bool) {
+	during, h := now.Since(r.tallies[len(r.tallies)-1].Tally), &r.history
+	push(&r.tallies, now, minuteSteps)
+	push(&h.Calls, during.Calls, keptSteps)
+	push(&h.Failed, during.Failed, keptSteps)
+	push(&h.P95, seconds(during.Latency(0.95)), keptSteps)
+	push(&h.Crashes, r.crashes, keptSteps)
+	push(&h.Restarts, during.Restarts, keptSteps)
+	push(&h.Failing, failing, keptSteps)
+	r.crashes = 0
+}
+
+// push never writes where an earlier value of the list can see, so a reader may keep that.
+func push[T any](list *[]T, value T, most int) {
+	*list = append((*list)[max(0, len(*list)-most+1):], value)
+}
+
+// describe fills in a server's traffic.
+func (p *past) describe(s *overview.Server, session *supervisor.Session) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	total, from := session.Tally(), tallyAt{at: p.sampled}
+	if r := p.servers[s.Name]; r != nil && r.session == session {
+		from, s.History = r.tallies[0], r.history
+	}
+	if s.History.Calls == nil { // so that a reader finds lists, not null
+		s.History = overview.History{Calls: []uint64{}, Failed: []uint64{}, P95: []float64{}, Crashes: []uint64{}, Restarts: []uint64{}, Failing: []bool{}}
+	}
+	s.Total, s.LastMinute = traffic(total), traffic(total.Since(from.Tally))
+	s.PerSecond = math.Round(100*float64(s.LastMinute.Calls)/max(time.Since(from.at), time.Second).Seconds()) / 100
+}
+
+func traffic(t supervisor.Tally) overview.Traffic {
+	return overview.Traffic{
+		Calls: t.Calls, Failed: t.Failed, ToolErrors: t.ToolErrors, Restarts: t.Restarts,
+		P50: seconds(t.Latency(0.5)), P95: seconds(t.Latency(0.95)), P99: seconds(t.Latency(0.99)),
+	}
+}
+
+func seconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1e6 }
