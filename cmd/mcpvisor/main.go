@@ -68,7 +68,7 @@ func (a *app) rootCommand() *cobra.Command {
 		Short: "Check, call and serve MCP servers",
 		Long: `Check, call and serve MCP servers.
 
-Every command but chaos takes exactly one of --config FILE, a URL, or -- COMMAND ARGS...
+Every command but status and chaos takes exactly one of --config FILE, a URL, or -- COMMAND ARGS...
 A server given by a URL or a command is named "` + adHocName + `".`,
 		Example: `  mcpvisor check --config .mcp.json
   mcpvisor tools https://mcp.example.com/mcp
@@ -91,6 +91,7 @@ A server given by a URL or a command is named "` + adHocName + `".`,
 		a.resourcesCommand(),
 		a.callCommand(),
 		a.serveCommand(),
+		a.statusCommand(),
 		a.loginCommand(),
 		a.logoutCommand(),
 		a.chaosCommand(),

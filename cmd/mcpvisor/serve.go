@@ -20,6 +20,7 @@ type serving struct {
 	keys         supervisor.KeyLimits
 	door         door
 	overrides    overrides
+	lookout      lookout
 	drainDelay   time.Duration
 	drainTimeout time.Duration
 }
@@ -42,6 +43,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.BoolVar(&s.options.Once, "once", false, "serve one client, and exit when it leaves or never comes")
 	s.overrides.addFlags(cmd)
 	s.door.addFlags(cmd, &s.options)
+	s.lookout.addFlags(cmd)
 	flags.DurationVar(&s.options.IdleTimeout, "idle-timeout", 0, "take an HTTP client for gone after this `TIME` without a request or a stream (default 30m; with --once 1m, also to wait for it)")
 	flags.IntVar(&s.options.MaxMessageBytes, "max-message-bytes", 16<<20, "refuse a client's message above this `SIZE`")
 	flags.IntVar(&s.keys.MaxSessions, "max-sessions", 10_000, "keep at most `N` isolated sessions")
@@ -64,11 +66,19 @@ func (s *serving) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer s.door.close()
-	return s.supervise(supervisor.Options{Keys: s.keys, Fallback: supervisor.Requester{Sample: nobodySamples}}, func(sup *supervisor.Supervisor) error {
+	options := supervisor.Options{Keys: s.keys, Fallback: supervisor.Requester{Sample: nobodySamples}}
+	defer s.lookout.close()
+	if err := s.lookout.open(cmd.Context(), s.app, &options); err != nil {
+		return err
+	}
+	return s.supervise(options, func(sup *supervisor.Supervisor) error {
 		var tasks sync.WaitGroup
 		defer tasks.Wait()
 		ctx, stop := context.WithCancelCause(cmd.Context())
 		defer stop(nil)
+		if err := s.lookout.watch(ctx, sup); err != nil {
+			return err
+		}
 		if err := fleet.start(ctx, sup, &tasks, stop); err != nil {
 			return err
 		}
@@ -82,6 +92,7 @@ func (s *serving) run(cmd *cobra.Command, args []string) error {
 		} else {
 			tasks.Go(func() { stop(g.Serve(os.Stdin, os.Stdout)) })
 		}
+		s.lookout.serving.Store(true)
 		<-ctx.Done()
 		return s.shutDown(g, context.Cause(ctx))
 	})
