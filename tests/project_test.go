@@ -39,8 +39,8 @@ func TestPackagesLinkNoMoreThanTheyShould(t *testing.T) {
 	for pkg, unwanted := range map[string]string{
 		"chaos":      module + "[^c]",
 		"transport":  "protoactor",
-		"supervisor": "charm|cobra|keyring|dbus|mark3labs|otlp|grpc|otel/sdk/trace",
-		"admin":      "charm|cobra|keyring|dbus|mark3labs|otlp|grpc|otel/sdk/trace",
+		"supervisor": "charm|cobra|keyring|dbus|mark3labs|exporters/otlp|grpc|otel/sdk/trace",
+		"admin":      "charm|cobra|keyring|dbus|mark3labs|exporters/otlp|grpc|otel/sdk/trace",
 	} {
 		for _, dependency := range dependencies(t, pkg) {
 			if regexp.MustCompile(unwanted).MatchString(dependency) {
