@@ -1,5 +1,5 @@
 SYSTEMS := linux darwin windows
-TAGS    := interop
+TAGS    := interop,browser
 
 SEEDS    ?= 10000
 DURATION ?= 10m
@@ -14,7 +14,7 @@ LINT_CACHED  := $(CURDIR)/.cache/golangci-lint-$(LINT_VERSION)
 LINT_FOUND    = $(shell for l in golangci-lint "$$(go env GOPATH)/bin/golangci-lint" "$(LINT_CACHED)/golangci-lint"; do \
 	[ "$$("$$l" version --short 2>/dev/null)" = $(LINT_VERSION) ] && echo "$$l" && break; done)
 
-.PHONY: api help demo test lint typecheck interop conformance chaos soak fuzz bench
+.PHONY: api help demo test lint typecheck interop conformance browser chaos soak fuzz bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -44,6 +44,9 @@ interop: ## Test against real servers; needs Linux, Node.js, npm and micromamba
 
 conformance: ## Run the official client and server suites; needs Linux, npm, and Node.js 22 or micromamba
 	tests/conformance/run.sh $(ARGS)
+
+browser: ## Test the status page; needs Chromium
+	go test -count=1 -tags browser ./tests/browser $(ARGS)
 
 chaos: ## Run the simulation on SEEDS seeded schedules of faults
 	go test -count=1 -timeout 0 -v -run 'SeededSchedules' ./tests/sim -seeds=$(SEEDS)

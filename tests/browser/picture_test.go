@@ -1,0 +1,71 @@
+//go:build browser
+
+package browser
+
+import (
+	"context"
+	"math"
+	"math/rand/v2"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/mcpvisor/mcpvisor/admin"
+	"github.com/mcpvisor/mcpvisor/chaos"
+	"github.com/mcpvisor/mcpvisor/supervisor"
+)
+
+// TestPageUnderLoadAndFaults takes docs/status.png: PICTURE=$PWD/docs/status.png make browser ARGS='-run UnderLoad'
+func TestPageUnderLoadAndFaults(t *testing.T) {
+	path := os.Getenv("PICTURE")
+	if path == "" {
+		t.Skip("it takes two minutes, and runs only if $PICTURE names a file")
+	}
+	r := newRig(t, admin.Options{})
+	add := func(name string, script chaos.Script) (*chaos.Process, *supervisor.Session) {
+		process, stdio := r.process(script)
+		return process, r.add(supervisor.Server{Name: name, Transport: stdio, Policy: supervisor.Policy{MaxInFlight: 4}})
+	}
+	_, files := add("files", chaos.Script{ExtraTools: 11})
+	_, search := add("search", chaos.Script{TypedTool: true})
+	database, postgres := add("postgres", chaos.Script{MalformedTool: true})
+	sick := func(i int) bool { return i == 212 || i == 731 }
+	browser := r.crowd("browser", 1000, sick)
+
+	var callers sync.WaitGroup
+	defer callers.Wait()
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	began := time.Now()
+	load := func(session *supervisor.Session, perSecond, period float64, work time.Duration) {
+		for ctx.Err() == nil {
+			wave := 1 + 0.5*math.Sin(time.Since(began).Seconds()/period)
+			time.Sleep(time.Duration(rand.ExpFloat64() / (perSecond * wave) * float64(time.Second)))
+			key := rand.IntN(1000)
+			callers.Go(func() {
+				_ = call(supervisor.WithKey(ctx, tenant(key)), session, "sleep "+(work/2+rand.N(work)).String())
+			})
+		}
+	}
+	callers.Go(func() { load(files, 60, 5, 2*time.Millisecond) })
+	callers.Go(func() { load(search, 14, 9, 150*time.Millisecond) })
+	callers.Go(func() { load(postgres, 25, 13, 12*time.Millisecond) })
+	callers.Go(func() { load(browser, 90, 7, 700*time.Millisecond) })
+
+	at := func(second time.Duration) { time.Sleep(time.Until(began.Add(second * time.Second))) }
+	at(30)
+	_ = call(ctx, search, "crash")
+	at(60)
+	must(t, files.Restart(ctx))
+	at(85)
+	_ = call(ctx, search, "crash")
+	at(104)
+	must(t, database.Set(chaos.Script{FailStarts: chaos.UntilHealed}))
+	_ = call(ctx, postgres, "stderr pool: 10 of 10 connections in use", "stderr FATAL: the database system is shutting down", "crash")
+	at(118)
+	r.open("/")
+	r.sees("[data-server=postgres]", "breaker open")
+	r.isSound()
+	r.save(path)
+}
