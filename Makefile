@@ -14,10 +14,10 @@ LINT_CACHED  := $(CURDIR)/.cache/golangci-lint-$(LINT_VERSION)
 LINT_FOUND    = $(shell for l in golangci-lint "$$(go env GOPATH)/bin/golangci-lint" "$(LINT_CACHED)/golangci-lint"; do \
 	[ "$$("$$l" version --short 2>/dev/null)" = $(LINT_VERSION) ] && echo "$$l" && break; done)
 
-.PHONY: api help demo test lint typecheck interop conformance browser chaos soak fuzz bench
+.PHONY: api help demo test lint typecheck interop conformance browser chaos soak fuzz bench bench-gateway
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
 
 demo: ## Watch servers fail and recover; flags go in ARGS="--seed 7"
 	go run ./cmd/demo $(ARGS)
@@ -61,3 +61,6 @@ fuzz: ## Run each fuzz target for FUZZTIME
 
 bench: ## Measure mcpvisor beside other clients; needs Linux and a quiet machine
 	go run ./tests/bench $(ARGS)
+
+bench-gateway: ## Measure the gateway beside supergateway; needs Linux, Node.js, npm and a quiet machine
+	tests/bench/gateway/run $(ARGS)
