@@ -34,7 +34,8 @@ type record struct {
 	crashes uint64 // in the present step
 
 	events []overview.Event
-	away   map[string]struct{} // the keys whose return to service will be news
+	// away has the keys whose return to service will be news, and says whether they left by a failure.
+	away map[string]bool
 }
 
 type tallyAt struct {
@@ -62,24 +63,23 @@ func (p *past) follow(sup *supervisor.Supervisor, events <-chan messages.Event) 
 
 func (p *past) of(server string) *record {
 	if p.servers[server] == nil {
-		p.servers[server] = &record{away: map[string]struct{}{}}
+		p.servers[server] = &record{away: map[string]bool{}}
 	}
 	return p.servers[server]
 }
 
 func (p *past) sample(sup *supervisor.Supervisor) {
 	sessions := sup.Sessions()
-	failing := make(map[string]bool, len(sessions))
+	health := make(map[string]overview.Health, len(sessions))
 	for _, session := range sessions {
-		failing[session.Name()] = overview.HealthOf(session.Status()) == overview.Failing
+		health[session.Name()] = overview.HealthOf(session.Status())
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	before := p.sampled
 	p.sampled = time.Now()
 	maps.DeleteFunc(p.servers, func(name string, _ *record) bool {
-		_, present := failing[name]
-		return !present && name != "" && sup.Session(name) == nil
+		return name != "" && sup.Session(name) == nil
 	})
 	for _, session := range sessions {
 		r, now := p.of(session.Name()), tallyAt{session.Tally(), p.sampled}
@@ -90,11 +90,24 @@ func (p *past) sample(sup *supervisor.Supervisor) {
 		case r.session != session:
 			r.session, r.tallies, r.history = session, []tallyAt{{at: before}}, overview.History{}
 		}
-		r.add(now, failing[session.Name()])
+		r.add(now, r.withKeys(health[session.Name()]))
 	}
 }
 
-func (r *record) add(now tallyAt, failing bool) {
+// withKeys judges a keyed server by its events, since asking thousands of sessions at every step would cost too much.
+func (r *record) withKeys(own overview.Health) overview.Health {
+	if r.session.KeyedBy() == "" || own == overview.Failing {
+		return own
+	}
+	for _, failed := range r.away {
+		if failed {
+			return overview.Degraded
+		}
+	}
+	return overview.Healthy
+}
+
+func (r *record) add(now tallyAt, health overview.Health) {
 	during, h := now.Since(r.tallies[len(r.tallies)-1].Tally), &r.history
 	push(&r.tallies, now, minuteSteps)
 	push(&h.Calls, during.Calls, keptSteps)
@@ -102,7 +115,7 @@ func (r *record) add(now tallyAt, failing bool) {
 	push(&h.P95, seconds(during.Latency(0.95)), keptSteps)
 	push(&h.Crashes, r.crashes, keptSteps)
 	push(&h.Restarts, during.Restarts, keptSteps)
-	push(&h.Failing, failing, keptSteps)
+	push(&h.Health, health, keptSteps)
 	r.crashes = 0
 }
 
@@ -120,7 +133,7 @@ func (p *past) describe(s *overview.Server, session *supervisor.Session) {
 		from, s.History = r.tallies[0], r.history
 	}
 	if s.History.Calls == nil { // so that a reader finds lists, not null
-		s.History = overview.History{Calls: []uint64{}, Failed: []uint64{}, P95: []float64{}, Crashes: []uint64{}, Restarts: []uint64{}, Failing: []bool{}}
+		s.History = overview.History{Calls: []uint64{}, Failed: []uint64{}, P95: []float64{}, Crashes: []uint64{}, Restarts: []uint64{}, Health: []overview.Health{}}
 	}
 	s.Total, s.LastMinute = traffic(total), traffic(total.Since(from.Tally))
 	s.PerSecond = math.Round(100*float64(s.LastMinute.Calls)/max(time.Since(from.at), time.Second).Seconds()) / 100

@@ -45,7 +45,7 @@ func TestStatusShowsEachServersHealthAndStartsNone(t *testing.T) {
 		sick := all.Servers[2]
 		equal(t, "breaker", sick.Session.Breaker, messages.BreakerOpen)
 		equal(t, "a retry is due", sick.Session.NextRetry.After(all.Now), true)
-		equal(t, "failing steps", fmt.Sprint(sick.History.Failing), "[true true]")
+		equal(t, "the steps of the sick and the lazy one", fmt.Sprint(sick.History.Health, all.Servers[1].History.Health), "[failing failing] [idle idle]")
 		holds(t, sick.Session.LastError, "start failed")
 		equal(t, "starts of the lazy one", lazy.Ledger().Count(chaos.Entry{Kind: chaos.Start}), 0)
 		r.get(http.StatusNotFound, "/status.json?server=other")
@@ -117,6 +117,21 @@ func TestOneKeysTroubleDegradesItsServerAndAloneReachesTheTimeline(t *testing.T)
 		equal(t, "calls", all.Servers[0].Total.Calls, 101)
 		equal(t, "the key's breaker", all.Detail.Session.Breaker, messages.BreakerOpen)
 		equal(t, "the timeline", story(all, "files"), "user-7 breaker opened")
+	})
+}
+
+func TestKeysThatKeepFailingHaveOneEntryEach(t *testing.T) {
+	simulated(t, admin.Options{}, func(t *testing.T, r *rig) {
+		session, _ := r.add(supervisor.Server{Name: "files", KeyedBy: "user", Lazy: true, Policy: supervisor.Policy{BreakerThreshold: 100}}, chaos.Script{FailStarts: chaos.UntilHealed})
+		for _, key := range []string{"ann", "bob"} {
+			go call(supervisor.WithKey(t.Context(), key), session)
+		}
+		pass(10 * time.Second)
+		all := r.status("")
+		equal(t, "entries", len(all.Events), 2)
+		equal(t, "each stands for several", min(all.Events[0].Count, all.Events[1].Count) > 5, true)
+		equal(t, "health", all.Servers[0].Health, overview.Failing)
+		equal(t, "the last step", all.Servers[0].History.Health[4], overview.Degraded)
 	})
 }
 

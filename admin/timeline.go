@@ -16,18 +16,26 @@ func (p *past) note(event messages.Event) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	from := event.From()
+	if _, missed := event.(*messages.EventsDropped); missed {
+		for _, r := range p.servers {
+			clear(r.away) // or a key whose end was missed would stay for good
+		}
+	}
 	r := p.of(from.Server)
 	entry := r.read(event)
 	if entry.What == "" {
 		return
 	}
 	entry.Time, entry.Server, entry.Key, entry.Count = from.Time, from.Server, from.Key, 1
-	if n := len(r.events); n > 0 && r.events[n-1].Key == entry.Key && r.events[n-1].What == entry.What {
-		entry.Count += r.events[n-1].Count
-		r.events[n-1] = entry
-	} else {
-		push(&r.events, entry, eventsPerServer)
+	for i, last := range slices.Backward(r.events) {
+		if last.Key == entry.Key {
+			if last.What == entry.What {
+				entry.Count, r.events = last.Count+1, slices.Delete(r.events, i, i+1)
+			}
+			break
+		}
 	}
+	push(&r.events, entry, eventsPerServer)
 }
 
 // read returns an event's entry, which is empty for what is routine.
@@ -65,14 +73,14 @@ func (r *record) readState(e *messages.StateChanged) (health overview.Health, wh
 	_, wasAway := r.away[e.Key]
 	switch e.State {
 	case messages.Down:
-		r.away[e.Key] = struct{}{}
+		r.away[e.Key] = true
 		r.crashes++
 		return overview.Failing, "went down", explain(e.Err, shortText)
 	case messages.NeedsLogin:
-		r.away[e.Key] = struct{}{}
+		r.away[e.Key] = true
 		return overview.Failing, "needs a login", explain(e.Err, shortText)
 	case messages.Draining:
-		r.away[e.Key] = struct{}{}
+		r.away[e.Key] = false
 	case messages.Idle, messages.Closed:
 		delete(r.away, e.Key)
 	case messages.Ready:

@@ -21,13 +21,16 @@ export function spark(values, steps, kind, label) {
 // traffic draws calls and failed calls, over a strip that shows how the server fared in each step.
 export function traffic({ history: past, keyedBy }, steps, status) {
   const peak = Math.max(...past.calls) || 1, n = past.calls.length, cell = width / steps;
+  const fill = steps > 75 ? 1 : 0.74; // gaps below a pixel would shimmer
   const calls = curve(past.calls, steps, 4, 40, peak), failed = curve(past.failed, steps, 4, 40, peak);
   const strip = Array.from({ length: steps }, (_, slot) => {
-    const i = slot - (steps - n), box = { x: (slot * cell).toFixed(2), y: 45, width: (cell * 0.74).toFixed(2), height: 9 };
+    const i = slot - (steps - n), box = { x: (slot * cell).toFixed(2), y: 45, "shape-rendering": fill === 1 && "crispEdges", width: (cell * fill).toFixed(2), height: 9 };
     if (i < 0) return h("rect.none", box);
-    const health = past.failing[i] ? "failing" : past.crashes[i] ? (keyedBy ? "degraded" : "failing") : past.restarts[i] ? "changing" : "healthy";
+    const sick = ["failing", "degraded"].includes(past.health[i]);
+    const health = sick ? past.health[i] : past.crashes[i] ? (keyedBy ? "degraded" : "failing") : past.restarts[i] ? "changing" : past.health[i];
     const words = [
       clock(new Date(status.sampled) - (n - 1 - i) * status.stepSeconds * 1000),
+      past.health[i],
       count(past.calls[i], "call"),
       past.calls[i] && `p95 ${latency(past.p95Seconds[i])}`,
       past.failed[i] && `${past.failed[i]} failed`,

@@ -43,19 +43,18 @@ export function timeline({ events }) {
     h("ol", { tabindex: 0 }, events.map(e => h(`li.${e.health}`,
       h("time.dim", { datetime: e.time, title: new Date(e.time).toString() }, clock(e.time)),
       h("span.dot"),
-      e.server && h("a.name.cut", { href: link(e.server, e.key) }, h("bdi", e.server), e.key && h("bdi.dim", ` / ${e.key}`)),
+      e.server && h("a.name.cut", { href: link(e.server, e.key), title: e.key ?? e.server }, h("bdi", e.server), e.key && h("bdi.dim", ` / ${e.key}`)),
       h("span.what", e.what, e.count > 1 && ` ×${number(e.count)}`),
       h("span.dim.cut", { title: e.why }, e.why)))));
 }
 
 export function detail(status, view) {
   const d = status.detail, s = d.session, server = status.servers.find(each => each.name === d.server);
-  const until = time => time && `in ${span(between(status.now, time))}`;
   const minute = !s.key && server?.lastMinute;
   const facts = [
-    ["Breaker", [s.breaker, s.nextTrial && `, trial ${until(s.nextTrial)}`]],
+    ["Breaker", [s.breaker, s.nextTrial && ` for ${span(between(status.now, s.nextTrial))}`]],
     ["Generation", s.generation || "–"],
-    s.nextRetry ? ["Next start", until(s.nextRetry)] : ["Process", s.pid ?? "–"],
+    s.nextRetry ? ["Next start", `in ${span(between(status.now, s.nextRetry))}`] : ["Process", s.pid ?? "–"],
     ["Protocol", s.protocol ?? "–"],
     ["Failures in a row", s.failures ?? 0],
     minute ? ["Restarts", number(server.total.restarts)] : ["Busy + queued", `${s.inFlight ?? 0} + ${s.queued ?? 0}`],
@@ -68,8 +67,8 @@ export function detail(status, view) {
     h("div.notes",
       view.restart.said && h(`p.note.${view.restart.failed ? "failing" : "healthy"}`, { role: "status" }, view.restart.said),
       server?.keyedBy && !s.key && h("p.note.idle", `This session only discovers listings. Each ${server.keyedBy} has its own: choose one in the tree.`),
-      s.lastError && h(`p.note.${s.health === "failing" ? "failing" : "idle"}`, h("b", "Last failure "), s.lastError),
-      d.warnings.map(warning => h("p.note.degraded", h("b", "Warning "), warning))),
+      s.lastError && h(`p.note.${s.health === "failing" ? "failing" : "idle"}`, h("b", "Last failure: "), s.lastError),
+      d.warnings.map(warning => h("p.note.degraded", h("b", "Warning: "), warning))),
     h("dl", facts.map(([name, value]) => h("div", h("dt.dim", name), h("dd", value)))),
     h("h3", "stderr"),
     // The box stacks upwards, which keeps it scrolled to the end.

@@ -14,7 +14,7 @@ export function tree(status, view, steps) {
     h("header",
       h("h2", "Supervision tree"),
       h("span.legend",
-        h("span.calls", "calls"), h("span.healthy", "up"), h("span.changing", "restart"), h("span.failing", "down"),
+        h("span.calls", "calls"), h("span.healthy", "up"), h("span.changing", "restart"), h("span.degraded", "partly down"), h("span.failing", "down"),
         `last ${span(steps * status.stepSeconds)}`)),
     h("div.root", "supervisor", h("span.dim", count(status.servers.length, "server"))),
     status.servers.length
@@ -53,6 +53,7 @@ function sessions(server, keys, view) {
   const few = keys.length <= mostMatches;
   const listed = few || search ? ranked : ranked.filter(s => s.health === "failing");
   const cells = keys.length > mostCells ? ranked.slice(0, mostCells) : keys;
+  const busy = keys.filter(s => s.inFlight).length;
   const chosen = s => view.server === server.name && view.key === s.key;
   return h("div.sessions",
     h("div.census",
@@ -60,7 +61,7 @@ function sessions(server, keys, view) {
       h("span.legend", worstFirst.map(health => {
         const n = keys.filter(s => s.health === health).length;
         return n > 0 && h(`span.${health}`, `${number(n)} ${health}`);
-      })),
+      }), busy > 0 && h("span.healthy.busy", `${number(busy)} busy`)),
       (!few || search !== "") && h("input", { type: "search", placeholder: `Find a ${server.keyedBy}`, "aria-label": `Find a ${server.keyedBy}`, "data-search": server.name })),
     // The cells are for a pointer. The search and the list do the same for a keyboard.
     h("div.cells", { "aria-hidden": "true" }, !few && cells.map(s =>

@@ -93,8 +93,8 @@ type History struct {
 	P95      []float64 `json:"p95Seconds"`
 	Crashes  []uint64  `json:"crashes"`
 	Restarts []uint64  `json:"restarts"`
-	// Failing says that the server's own session was, at the end of the step.
-	Failing []bool `json:"failing"`
+	// Health is that at the end of the step.
+	Health []Health `json:"health"`
 }
 
 // Event is an entry of the timeline.

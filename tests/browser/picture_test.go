@@ -30,8 +30,7 @@ func TestPageUnderLoadAndFaults(t *testing.T) {
 	_, files := add("files", chaos.Script{ExtraTools: 11})
 	_, search := add("search", chaos.Script{TypedTool: true})
 	database, postgres := add("postgres", chaos.Script{MalformedTool: true})
-	sick := func(i int) bool { return i == 212 || i == 731 }
-	browser := r.crowd("browser", 1000, sick)
+	browser := r.crowd("browser", 1000, func(int) bool { return false })
 
 	var callers sync.WaitGroup
 	defer callers.Wait()
@@ -56,7 +55,9 @@ func TestPageUnderLoadAndFaults(t *testing.T) {
 	at := func(second time.Duration) { time.Sleep(time.Until(began.Add(second * time.Second))) }
 	at(30)
 	_ = call(ctx, search, "crash")
-	at(60)
+	at(48)
+	_ = call(supervisor.WithKey(ctx, tenant(212)), browser, "crash")
+	at(66)
 	must(t, files.Restart(ctx))
 	at(85)
 	_ = call(ctx, search, "crash")
