@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"strings"
 	"sync/atomic"
@@ -10,6 +11,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"go.opentelemetry.io/otel/propagation"
 
+	"github.com/mcpvisor/mcpvisor/internal/guard"
 	"github.com/mcpvisor/mcpvisor/internal/protocol"
 	"github.com/mcpvisor/mcpvisor/internal/wire"
 	"github.com/mcpvisor/mcpvisor/messages"
@@ -19,6 +21,7 @@ import (
 // A leg is one request of a client's. A modern client's call has one for each round of questions.
 type leg struct {
 	ctx     context.Context
+	stream  context.Context // ends when nothing more can reach the client by it
 	session *mcp.ServerSession
 	modern  bool
 	has     *mcp.ClientCapabilities
@@ -29,7 +32,7 @@ type leg struct {
 func newLeg[P mcp.Params](ctx context.Context, c *client, req *mcp.ServerRequest[P]) *leg {
 	meta := req.Params.GetMeta()
 	l := &leg{
-		ctx: ctx, session: req.Session, modern: req.ProtocolVersion() >= wire.FirstModern && isModern(req.Session),
+		ctx: ctx, stream: c.streamOf(ctx, req.Extra), session: req.Session, modern: req.ProtocolVersion() >= wire.FirstModern && c.isModern(),
 		has: cmp.Or(req.ClientCapabilities(), &mcp.ClientCapabilities{}), token: meta["progressToken"],
 	}
 	if level, _ := meta[mcp.MetaKeyLogLevel].(string); l.modern {
@@ -71,18 +74,22 @@ func (c *client) call(l *leg, params mcp.Params) (mcp.Result, error) {
 	answers, token := protocol.AnswersIn(params)
 	x := &call{client: c, asked: params, first: l}
 	var resumed state
-	if token != "" {
+	switch t := c.tenant; {
+	case token != "":
 		var err error
 		if resumed, err = c.states.take(token, params); err != nil {
 			return nil, err
 		}
 		defer c.forgetState()
-	} else if c.g.beginCall() {
+	case c.g.beginCall():
 		defer c.g.endCall()
-	} else if len(answers) > 0 {
-		return x.reply(l, nil, &messages.CallError{Delivery: messages.Unknown, Err: errClosing})
-	} else {
-		return x.reply(l, nil, &messages.CallError{Delivery: messages.NotSent, Err: errClosing})
+		// The count of HTTP requests misses a batch's calls, and those whose POST was dropped.
+		defer t.calls.Add(-1)
+		if t.calls.Add(1) > maxRequests && t.name != "" {
+			return x.reply(nil, &messages.CallError{Delivery: messages.NotSent, Err: errCrowded})
+		}
+	default:
+		return x.reply(nil, &messages.CallError{Delivery: messages.NotSent, Err: errClosing})
 	}
 	if resumed.call != nil {
 		resumed.call.answer(answers)
@@ -95,8 +102,7 @@ func (c *client) call(l *leg, params mcp.Params) (mcp.Result, error) {
 	}
 	params = protocol.Continue(params, answers, resumed.servers)
 	if !l.modern || !l.canBeAsked() {
-		result, err := x.make(l.ctx, params)
-		return x.reply(l, result, err)
+		return x.reply(x.make(l.ctx, params))
 	}
 	// A legacy server waits for its answer, and this client comes back with it in another request.
 	ctx, cancel := c.within(context.WithoutCancel(l.ctx))
@@ -104,7 +110,7 @@ func (c *client) call(l *leg, params mcp.Params) (mcp.Result, error) {
 	go func() { // A leg or a state answers for it throughout, and it ends with its client.
 		defer close(x.done)
 		defer cancel()
-		x.result, x.err = x.make(ctx, params)
+		x.result, x.err = guard.Call(func() (mcp.Result, error) { return x.make(ctx, params) })
 	}()
 	return x.attend(l)
 }
@@ -137,6 +143,17 @@ func (x *call) make(ctx context.Context, params mcp.Params) (mcp.Result, error) 
 		state, _ := meta["tracestate"].(string)
 		ctx = propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": parent, "tracestate": state})
 	}
+	result, err := v.send(ctx, params)
+	if _, completes := params.(*mcp.CompleteParams); completes && c.g.options.Server == "" && errors.Is(err, messages.ErrUnsupported) {
+		return &mcp.CompleteResult{}, nil // the gateway has offered completions for all
+	} else if err != nil {
+		return nil, err
+	}
+	x.relink(v, params, result)
+	return result, nil
+}
+
+func (v *view) send(ctx context.Context, params mcp.Params) (mcp.Result, error) {
 	switch p := params.(type) {
 	case *mcp.CallToolParams:
 		return v.server.CallTool(ctx, p)
@@ -145,17 +162,7 @@ func (x *call) make(ctx context.Context, params mcp.Params) (mcp.Result, error) 
 	case *mcp.CompleteParams:
 		return v.server.Complete(ctx, p)
 	}
-	read := params.(*mcp.ReadResourceParams)
-	result, err := v.server.ReadResource(ctx, read)
-	if err == nil {
-		result.Cacheable.CacheScope = private.CacheScope
-		for _, part := range result.Contents {
-			if part != nil && part.URI == read.URI {
-				part.URI = x.asked.(*mcp.ReadResourceParams).URI
-			}
-		}
-	}
-	return result, err
+	return v.server.ReadResource(ctx, params.(*mcp.ReadResourceParams))
 }
 
 // passable returns what of a _meta is about the call, and not about one hop of it.
@@ -182,17 +189,21 @@ func (g graft) Value(key any) any {
 }
 
 // reply turns a call's outcome into what its client gets.
-func (x *call) reply(l *leg, result mcp.Result, err error) (mcp.Result, error) {
+func (x *call) reply(result mcp.Result, err error) (mcp.Result, error) {
+	if failed, ok := errors.AsType[*messages.CallError](err); ok && failed.Delivery == messages.NotSent && protocol.Continues(x.asked) {
+		err = &messages.CallError{Delivery: messages.Unknown, Err: failed.Err} // an earlier round was sent
+	}
 	if err != nil {
 		if _, isTool := x.asked.(*mcp.CallToolParams); isTool {
-			return toolFailure(l.session, err)
+			return x.client.toolFailure(err)
 		}
-		return nil, refusal(l.session, err)
+		return nil, x.client.refusal(err)
 	}
 	result.SetMeta(passable(result.GetMeta()))
 	if round, ok := protocol.RoundOf(result); ok {
 		return x.inputRequired(round.Questions, state{servers: round.State})
 	}
+	fit(result, x.client.version())
 	return result, nil
 }
 
@@ -202,7 +213,7 @@ func (x *call) inputRequired(questions mcp.InputRequestMap, s state) (mcp.Result
 	if s != (state{}) {
 		var err error
 		if token, err = x.client.keep(s, x.asked); err != nil {
-			return x.reply(x.first, nil, &messages.CallError{Delivery: messages.Unknown, Err: err})
+			return x.reply(nil, &messages.CallError{Delivery: messages.Unknown, Err: err})
 		}
 	}
 	switch x.asked.(type) {
@@ -226,7 +237,7 @@ func newRequester(canBeAsked bool) context.Context {
 func callIn(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
 
 func progress(ctx context.Context, report *mcp.ProgressNotificationParams) {
-	if l := callIn(ctx).leg.Load(); l != nil && l.token != nil {
+	if l := callIn(ctx).leg.Load(); l != nil && l.ctx.Err() == nil && l.token != nil {
 		report.ProgressToken = l.token
 		_ = l.session.NotifyProgress(l.ctx, report)
 	}
@@ -235,7 +246,7 @@ func progress(ctx context.Context, report *mcp.ProgressNotificationParams) {
 // log passes a message on. A modern client gets only what it asked for, and a legacy one all until it says otherwise.
 func log(ctx context.Context, message *mcp.LoggingMessageParams) {
 	x := callIn(ctx)
-	if l := x.leg.Load(); l != nil && (l.level != "" || !l.modern) && !below(message.Level, l.level) {
+	if l := x.leg.Load(); l != nil && l.ctx.Err() == nil && (l.level != "" || !l.modern) && !below(message.Level, l.level) {
 		_, _ = x.client.send(l.ctx, "notifications/message", &mcp.ServerRequest[mcp.Params]{Session: l.session, Params: message})
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/mcpvisor/mcpvisor/internal/guard"
 	"github.com/mcpvisor/mcpvisor/internal/version"
+	"github.com/mcpvisor/mcpvisor/internal/wire"
 )
 
 // A kind is how a client is told from others.
@@ -44,6 +46,9 @@ type client struct {
 	// Each of these holds a requester: one that can be asked, and one that cannot.
 	asked, mute context.Context
 	level       atomic.Pointer[mcp.LoggingLevel] // a legacy client's
+	agreed      atomic.Pointer[string]           // the version of its initialize
+	spoke       atomic.Bool                      // it has sent something that the SDK took for MCP
+	posts       sync.Map                         // the contexts of its open POSTs, by their postHeader
 	outbox      outbox
 	states      states
 
@@ -58,6 +63,26 @@ type client struct {
 // anybody reports whether the client may be several callers that cannot be told apart.
 func (c *client) anybody() bool { return c.kind == byCredential && c.tenant.name == "" }
 
+// version is what was agreed, which may be less than what the client asked for.
+func (c *client) version() string {
+	if agreed := c.agreed.Load(); agreed != nil {
+		return *agreed
+	}
+	return wire.FirstModern
+}
+
+func (c *client) isModern() bool { return c.agreed.Load() == nil }
+
+// noteVisit makes a client the one of Options.Once. A request that never gets this far does not.
+func (c *client) noteVisit() {
+	if !c.spoke.Load() {
+		c.g.mu.Lock()
+		defer c.g.mu.Unlock()
+		c.g.visited = true
+		c.spoke.Store(true)
+	}
+}
+
 var (
 	errClosing = errors.New("the gateway is shutting down")
 	errTaken   = errors.New("the gateway serves one client only, and has had it")
@@ -69,7 +94,7 @@ func (g *Gateway) admitLocked(k kind, id string, t *tenant) (*client, error) {
 	switch {
 	case g.draining:
 		return nil, errClosing
-	case g.options.Once && g.visited:
+	case g.options.Once && (g.visited || len(g.clients) > 0 && !g.evictLocked(t)):
 		return nil, errTaken
 	case t.name != "" && len(t.clients) >= max(g.options.MaxClients/10, 1) && !g.evictLocked(t):
 		return nil, fmt.Errorf("%w: this tenant has %d, all busy", errFull, len(t.clients))
@@ -80,7 +105,10 @@ func (g *Gateway) admitLocked(k kind, id string, t *tenant) (*client, error) {
 	c.life, c.endLife = context.WithCancel(g.life)
 	c.asked, c.mute = newRequester(true), newRequester(false)
 	c.server = mcp.NewServer(&mcp.Implementation{Name: "mcpvisor", Version: version.String()}, &mcp.ServerOptions{
-		Capabilities: everything(), GetSessionID: func() string { return id }, SubscribeHandler: c.subscribe, UnsubscribeHandler: c.unsubscribe,
+		Capabilities: everything(), GetSessionID: func() string { return id },
+		// Without these the SDK keeps no record. The server has been asked by the time they run.
+		SubscribeHandler:   func(context.Context, *mcp.SubscribeRequest) error { return nil },
+		UnsubscribeHandler: func(context.Context, *mcp.UnsubscribeRequest) error { return nil },
 	})
 	c.server.AddReceivingMiddleware(c.receive)
 	// The ServerSession's own methods leave out legacy list changes, and judge answers again.
@@ -92,7 +120,6 @@ func (g *Gateway) admitLocked(k kind, id string, t *tenant) (*client, error) {
 		})
 	}
 	g.clients[id], t.clients[c] = c, struct{}{}
-	g.visited = g.visited || k != onStream // a stream is there before anybody speaks on it
 	return c, nil
 }
 
@@ -158,7 +185,7 @@ func (g *Gateway) dropLocked(c *client) {
 			}
 		})
 		close(c.ended)
-		if g.options.Once {
+		if g.options.Once && (c.kind == onStream || c.spoke.Load()) {
 			g.finish(nil)
 		}
 	})

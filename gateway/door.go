@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"net"
@@ -9,6 +10,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/time/rate"
 
@@ -17,8 +20,9 @@ import (
 
 // A tenant is whoever a credential stands for. The one without a name has none.
 type tenant struct {
-	name string
-	pace *rate.Limiter // nil for no limit
+	name  string
+	pace  *rate.Limiter // nil for no limit
+	calls atomic.Int64
 
 	// Gateway.mu guards these.
 	clients  map[*client]struct{}
@@ -118,13 +122,39 @@ func (g *Gateway) identify(w http.ResponseWriter, r *http.Request) (name, token 
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		return "", "", &rebuff{http.StatusUnauthorized, "a bearer token is needed"}
 	}
-	name, err := guard.Call(func() (string, error) { return g.options.Authenticate(r.Context(), token) })
+	name, err := g.authenticate(r.Context(), token)
 	if err != nil || name == "" {
 		w.Header().Set("WWW-Authenticate", `Bearer error="invalid_token"`)
 		return "", "", &rebuff{http.StatusUnauthorized, "the bearer token is not accepted"}
 	}
-	if len(name) > maxTenantName {
-		return "", "", &rebuff{http.StatusInternalServerError, "the tenant's name is longer than 200 bytes"}
+	// With a slash, one tenant's key could pass for that of another's client.
+	if len(name) > maxTenantName || strings.Contains(name, "/") {
+		return "", "", &rebuff{http.StatusInternalServerError, "the tenant's name has a slash, or more than 200 bytes"}
 	}
 	return name, token, nil
+}
+
+func (g *Gateway) authenticate(ctx context.Context, token string) (tenant string, err error) {
+	return guard.Call(func() (string, error) { return g.options.Authenticate(ctx, token) })
+}
+
+const recheckEvery = 10 * time.Second
+
+// whileAccepted returns a context for a stream of notifications, which ends when its token is revoked.
+func (g *Gateway) whileAccepted(ctx context.Context, tenant, token string) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		for tick := time.Tick(recheckEvery); ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-tick:
+			}
+			if name, err := g.authenticate(ctx, token); err != nil || name != tenant {
+				return
+			}
+		}
+	}()
+	return ctx, cancel
 }

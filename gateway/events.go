@@ -135,6 +135,11 @@ func (g *Gateway) missedLocked() {
 	for _, v := range g.views {
 		clear(v.indexes)
 		v.changes, v.stalled, v.level, v.lapsed = v.changes+1, false, "", true
+		for c, subscribed := range v.clients {
+			for uri := range subscribed {
+				c.resourceUpdatedLocked(uri)
+			}
+		}
 	}
 	g.changedLocked("", nil, protocol.Lists...)
 }

@@ -20,7 +20,10 @@ const (
 	deliveryKey = "mcpvisor/delivery"
 )
 
-var errUnanswered = errors.New("the client did not answer the server's question")
+var (
+	errUnanswered = errors.New("the client did not answer the server's question")
+	errCrowded    = fmt.Errorf("a tenant may have %d requests open", maxRequests)
+)
 
 // causes words a failure for a client. A cause's own text is for the operator: it may
 // hold a server's stderr, and on a shared server that may be about another tenant.
@@ -30,6 +33,7 @@ var causes = []struct {
 }{
 	{errClosing, errClosing.Error()},
 	{errCannotSample, "the server asked for sampling, which the client does not offer"},
+	{errCrowded, errCrowded.Error()},
 	{errUnanswered, errUnanswered.Error()},
 	{context.Canceled, "it was cancelled"},
 	{context.DeadlineExceeded, "the server did not start in time"},
@@ -59,30 +63,33 @@ func explain(failed *messages.CallError) string {
 			break
 		}
 	}
-	if failed.Delivery == messages.NotSent {
-		return fmt.Sprintf("The call was not sent, so it did not run: %s. It is safe to try again.", why)
+	switch {
+	case failed.Delivery != messages.NotSent:
+		return fmt.Sprintf("The call may have run, but gave no result: %s. Check its effect before trying again.", why)
+	case errors.Is(failed, messages.ErrWithheld), errors.Is(failed, messages.ErrUnsupported), errors.Is(failed, messages.ErrInvalid), errors.Is(failed, messages.ErrLimit):
+		return fmt.Sprintf("The call was not sent, so it did not run: %s. The same call would fail again.", why)
 	}
-	return fmt.Sprintf("The call may have run, but gave no result: %s. Check its effect before trying again.", why)
+	return fmt.Sprintf("The call was not sent, so it did not run: %s. It is safe to try again.", why)
 }
 
 // toolFailure tells the model of a failure, unless that is the server's own error or the client's mistake.
-func toolFailure(session *mcp.ServerSession, err error) (mcp.Result, error) {
+func (c *client) toolFailure(err error) (mcp.Result, error) {
 	failed, ok := errors.AsType[*messages.CallError](err)
 	if !ok || failed.Delivery == messages.Answered || errors.Is(err, messages.ErrWithheld) {
-		return nil, refusal(session, err)
+		return nil, c.refusal(err)
 	}
 	return &mcp.CallToolResult{
 		Meta: mcp.Meta{deliveryKey: failed.Delivery}, IsError: true, Content: []mcp.Content{&mcp.TextContent{Text: explain(failed)}},
 	}, nil
 }
 
-// refusal returns the JSON-RPC error for err, in the era of session, which may be nil.
-func refusal(session *mcp.ServerSession, err error) error {
+// refusal returns the JSON-RPC error for err, in the client's era.
+func (c *client) refusal(err error) error {
 	failed, isCall := errors.AsType[*messages.CallError](err)
 	if said, ok := errors.AsType[*jsonrpc.Error](err); ok && (!isCall || failed.Delivery == messages.Answered) {
 		passed := *said
 		switch {
-		case said.Code == codeNotFound && session != nil && isModern(session):
+		case said.Code == codeNotFound && c.isModern():
 			passed.Code = jsonrpc.CodeInvalidParams
 		case said.Code == mcp.CodeHeaderMismatch, said.Code == mcp.CodeUnsupportedProtocolVersion:
 			passed.Code, passed.Data = jsonrpc.CodeInternalError, nil // they are about the other hop

@@ -22,7 +22,6 @@ import (
 	"time"
 
 	"github.com/mcpvisor/mcpvisor/catalog"
-
 	"github.com/mcpvisor/mcpvisor/supervisor"
 )
 
@@ -47,7 +46,8 @@ type Options struct {
 	IdleTimeout time.Duration
 
 	// Authenticate returns the tenant that a bearer token belongs to, or an error.
-	// With it every HTTP request needs a token, and may come from anywhere.
+	// With it every HTTP request needs a token, and may come from anywhere. It is asked
+	// again every 10 s for a stream of notifications. A tenant's name has no slash.
 	Authenticate func(ctx context.Context, token string) (tenant string, err error)
 	// Hosts are the names, without a port, that the Host header may have beside
 	// loopback's. With Authenticate, none means any.

@@ -1,12 +1,13 @@
 package gateway_test
 
 import (
-	"bufio"
+	"context"
+	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -76,28 +77,6 @@ func TestLimitsHoldEachTenantApart(t *testing.T) {
 	})
 }
 
-func TestBadLineIsAnsweredAndTheStreamGoesOn(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, gateway.Options{MaxMessageBytes: 1024}, chaos.Script{})
-		ours, theirs := net.Pipe()
-		served, replies := make(chan error), bufio.NewScanner(ours)
-		go func() { served <- r.Serve(theirs, theirs) }()
-		for line, want := range map[string]string{
-			"hello":                 `"id":null,"error":{"code":-32700`,
-			`{"id":"x","method":7}`: `"id":"x","error":{"code":-32700`,
-			`{"jsonrpc":"2.0","id":9,"method":"ping","params":{"a":"` + strings.Repeat("a", 1<<20) + `"}}`: `"id":9,"error":{"code":-32600`,
-			"\r\n" + ping + "\r": `"id":2,"result"`,
-		} {
-			go fmt.Fprintln(ours, line)
-			replies.Scan()
-			says(t, replies.Text(), want)
-			synctest.Wait()
-		}
-		must(t, ours.Close())
-		must(t, <-served)
-	})
-}
-
 func TestClientThatDoesNotReadHoldsUpNobodyAndIsDropped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, gateway.Options{}, chaos.Script{})
@@ -111,5 +90,78 @@ func TestClientThatDoesNotReadHoldsUpNobodyAndIsDropped(t *testing.T) {
 		equal(t, "its own runs", r.ledger("s").Runs("deaf"), 1)
 		pass(31 * time.Minute)
 		r.gets(http.StatusNotFound, ping, "Mcp-Session-Id", id)
+	})
+}
+
+func TestUnknownMethodInASessionGetsAJSONRPCError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, gateway.Options{}, chaos.Script{})
+		id := r.gets(http.StatusOK, initialize)
+		status, _, text := r.post(`{"jsonrpc":"2.0","id":7,"method":"tasks/list"}`, "Mcp-Session-Id", id)
+		equal(t, "the answer", fmt.Sprint(status, " ", text), `200 {"jsonrpc":"2.0","id":7,"error":{"code":-32601,"message":"method not found: \"tasks/list\""}}`)
+		r.gets(http.StatusAccepted, `{"jsonrpc":"2.0","method":"notifications/new"}`, "Mcp-Session-Id", id)
+		r.gets(http.StatusBadRequest, ping, "Mcp-Session-Id", id, "Mcp-Protocol-Version", "1999-01-01")
+		_, _, text = r.post(initialize, "Mcp-Session-Id", id)
+		says(t, text, `"code":-32600`)
+		r.gets(http.StatusOK, ping, "Mcp-Session-Id", id)
+	})
+}
+
+func TestTenantCannotFillASharedQueueWithABatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, gateway.Options{Authenticate: byToken}, chaos.Script{})
+		id := r.gets(http.StatusOK, initialize, "Authorization", "Bearer ann-1")
+		var calls []string
+		for i := range 300 {
+			calls = append(calls, callLine(i, "sleep 1s"))
+		}
+		_, _, text := r.post("["+strings.Join(calls, ",")+"]", "Mcp-Session-Id", id, "Authorization", "Bearer ann-1")
+		equal(t, "refusals", strings.Count(text, "did not run: a tenant may have 256"), 300-256)
+		equal(t, "results", strings.Count(text, "done "), 256)
+	})
+}
+
+func TestTenantWithASlashCannotPassForAnothersClient(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		newRig(t, gateway.Options{Authenticate: byToken}, chaos.Script{}).gets(http.StatusInternalServerError, initialize, "Authorization", "Bearer ann/x-1")
+	})
+}
+
+func TestRevokedTokensStreamsEnd(t *testing.T) {
+	for _, era := range []chaos.Era{chaos.Legacy, chaos.Modern} {
+		synctest.Test(t, func(t *testing.T) {
+			var revoked atomic.Bool
+			r := newRig(t, gateway.Options{Authenticate: func(ctx context.Context, token string) (string, error) {
+				if token == "ann-1" && revoked.Load() {
+					return "", errors.New("revoked")
+				}
+				return byToken(ctx, token)
+			}}, fullScript(era))
+			w := way{client: era, overHTTP: true}
+			ann, bob := r.connect(w, "ann-1", mcp.ClientOptions{}), r.connect(w, "bob-1", mcp.ClientOptions{})
+			revoked.Store(true)
+			pass(10 * time.Second)
+			bob.call(act, "a", "add-tool new")
+			bob.heard("tools")
+			ann.heard()
+		})
+	}
+}
+
+func TestClientThatDiesWhileAskedFreesTheServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, gateway.Options{}, chaos.Script{})
+		id := r.gets(http.StatusOK, strings.Replace(initialize, `"capabilities":{}`, `"capabilities":{"elicitation":{}}`, 1))
+		conn, err := r.http.DialContext(t.Context(), "", "")
+		must(t, err)
+		body := callLine(3, "ask")
+		fmt.Fprintf(conn, "POST / HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\nContent-Type: application/json\r\nMcp-Session-Id: %s\r\nContent-Length: %d\r\n\r\n%s", id, len(body), body)
+		seen := make([]byte, 4096)
+		_, err = conn.Read(seen)
+		must(t, err)
+		says(t, string(seen), "elicitation/create")
+		must(t, conn.Close())
+		pass(10 * time.Second)
+		equal(t, "calls in flight", r.sup.Session("s").Status().InFlight, 0)
 	})
 }

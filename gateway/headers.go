@@ -4,13 +4,11 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcpvisor/mcpvisor/catalog"
 	"github.com/mcpvisor/mcpvisor/internal/httplink"
 	"github.com/mcpvisor/mcpvisor/internal/protocol"
-	"github.com/mcpvisor/mcpvisor/internal/wire"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
 
@@ -41,11 +39,7 @@ func (c *client) refuseMismatch(w http.ResponseWriter, r *http.Request, body []b
 		if len(given) == 0 && !wanted || len(given) == 1 && wanted && spells(given[0], value) {
 			continue
 		}
-		reply, _ := jsonrpc.EncodeMessage(&jsonrpc.Response{ID: wire.ParseID(e.ID), Error: &jsonrpc.Error{
-			Code: mcp.CodeHeaderMismatch, Message: fmt.Sprintf("the header Mcp-Param-%s does not match the arguments", header)}})
-		w.Header().Set("Content-Type", "application/json")
-		w.WriteHeader(http.StatusBadRequest)
-		_, _ = w.Write(reply)
+		writeError(w, http.StatusBadRequest, e.ID, mcp.CodeHeaderMismatch, fmt.Sprintf("the header Mcp-Param-%s does not match the arguments", header))
 		return true
 	}
 	return false

@@ -3,6 +3,7 @@ package gateway
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
@@ -21,6 +22,7 @@ import (
 
 const (
 	allowedMethods = "GET, POST, DELETE"
+	methodListen   = "subscriptions/listen"
 	// ioPatience is how long a client may take to send a body, or to read what is written at once.
 	ioPatience = 30 * time.Second
 )
@@ -80,15 +82,42 @@ func (g *Gateway) serveHTTP(w http.ResponseWriter, r *http.Request) *rebuff {
 	if c.kind == byCredential && c.refuseMismatch(w, r, body) {
 		return nil
 	}
+	ctx := r.Context()
+	if token != "" && (r.Method == http.MethodGet || r.Header.Get("Mcp-Method") == methodListen) {
+		var cancel func()
+		ctx, cancel = g.whileAccepted(ctx, name, token)
+		defer cancel()
+	}
 	// The SDK gets nothing that it could pass on.
-	r = r.Clone(r.Context())
+	r = r.Clone(ctx)
 	r.Header.Del("Authorization")
 	r.Body = io.NopCloser(bytes.NewReader(body))
-	c.handler.ServeHTTP(&timedWriter{w, control}, r)
+	out := &sdkWriter{ResponseWriter: w, control: control}
+	if c.kind == bySession {
+		post := rand.Text()
+		r.Header.Set(postHeader, post)
+		c.posts.Store(post, ctx)
+		defer c.posts.Delete(post)
+		out.request = body
+	}
+	c.handler.ServeHTTP(out, r)
 	if isNew && c.kind == bySession && len(slices.Collect(c.server.Sessions())) == 0 {
 		c.leave() // its handshake failed
 	}
 	return nil
+}
+
+// postHeader leads from a legacy request to its POST, since the SDK gives a handler only the headers of that.
+const postHeader = "Mcpvisor-Post"
+
+// streamOf returns a context that ends when the stream for a request's reply does.
+func (c *client) streamOf(request context.Context, extra *mcp.RequestExtra) context.Context {
+	if c.kind == bySession && extra != nil {
+		if post, open := c.posts.Load(extra.Header.Get(postHeader)); open {
+			return post.(context.Context)
+		}
+	}
+	return request
 }
 
 func (g *Gateway) readBody(w http.ResponseWriter, r *http.Request, control *http.ResponseController) ([]byte, *rebuff) {
@@ -153,7 +182,7 @@ func (g *Gateway) clientFor(w http.ResponseWriter, r *http.Request, t *tenant, t
 	switch {
 	case r.Method != http.MethodPost, !crowded && !draining, goesOn():
 	case crowded:
-		return nil, false, &rebuff{http.StatusTooManyRequests, fmt.Sprintf("a tenant may have %d requests open", maxRequests)}
+		return nil, false, &rebuff{http.StatusTooManyRequests, errCrowded.Error()}
 	case k == bySession && id != "":
 		// That tells a client that the request was not sent, and to connect afresh.
 		return nil, false, &rebuff{http.StatusNotFound, errClosing.Error()}
@@ -176,26 +205,4 @@ func (g *Gateway) clientFor(w http.ResponseWriter, r *http.Request, t *tenant, t
 		return nil, false, &rebuff{http.StatusServiceUnavailable, err.Error()}
 	}
 	return c, true, nil
-}
-
-// A timedWriter gives up on a client that does not read. The deadline stands
-// only during a write, since a stream may rightly be silent for hours.
-type timedWriter struct {
-	http.ResponseWriter
-	control *http.ResponseController
-}
-
-func (w *timedWriter) timed() func() {
-	_ = w.control.SetWriteDeadline(time.Now().Add(ioPatience))
-	return func() { _ = w.control.SetWriteDeadline(time.Time{}) }
-}
-
-func (w *timedWriter) Write(p []byte) (int, error) {
-	defer w.timed()()
-	return w.ResponseWriter.Write(p)
-}
-
-func (w *timedWriter) FlushError() error {
-	defer w.timed()()
-	return w.control.Flush()
 }

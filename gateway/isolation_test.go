@@ -103,3 +103,19 @@ func TestOnceServesOneClientAndEndsWithIt(t *testing.T) {
 		equal(t, "nobody came", errors.Is(err, gateway.ErrNoClient), true)
 	})
 }
+
+func TestOnceCountsWhoeverFirstSpeaksMCP(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, gateway.Options{Once: true, IdleTimeout: 2 * time.Minute}, chaos.Script{})
+		r.gets(http.StatusUnsupportedMediaType, initialize, "Content-Type", "text/plain")
+		r.gets(http.StatusBadRequest, ping, "Mcp-Protocol-Version", "2099-01-01")
+		equal(t, "the result", r.connect(way{client: chaos.Legacy, overHTTP: true}, "", mcp.ClientOptions{}).call(act, "a"), "done a")
+	})
+	synctest.Test(t, func(t *testing.T) {
+		p := newRig(t, gateway.Options{Once: true, IdleTimeout: 2 * time.Minute}, chaos.Script{}).pipe()
+		for range 2 { // with no server/discover
+			p.exchange(modernLine(1, "tools/list", ""), act)
+			pass(time.Hour)
+		}
+	})
+}

@@ -114,12 +114,13 @@ func (c *client) list(ctx context.Context, list messages.List, cursor string) (m
 	}
 	reading.Wait()
 	if err := errors.Join(errs...); err != nil && c.g.options.Server != "" {
-		return nil, refusal(nil, err)
+		return nil, c.refusal(err)
 	}
 
 	all := listing{[]*mcp.Tool{}, []*mcp.Prompt{}, []*mcp.Resource{}, []*mcp.ResourceTemplate{}}
 	taken := map[string]bool{}
 	for i, part := range parts {
+		part.fit(c.version())
 		c.g.rename(servers[i], part, taken)
 		all = listing{append(all.tools, part.tools...), append(all.prompts, part.prompts...), append(all.resources, part.resources...), append(all.templates, part.templates...)}
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mcpvisor/mcpvisor/internal/wire"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
 
@@ -64,15 +63,10 @@ func (c *client) emptyOutbox() {
 	}
 }
 
-func isModern(session *mcp.ServerSession) bool {
-	hello := session.InitializeParams()
-	return hello != nil && hello.ProtocolVersion >= wire.FirstModern
-}
-
 // tellLegacy sends a notification, if the client is of the era in which it need not ask for one.
 func (c *client) tellLegacy(ctx context.Context, method string, params mcp.Params) {
 	for session := range c.server.Sessions() {
-		if c.kind != byCredential && session.InitializeParams() != nil && !isModern(session) {
+		if !c.isModern() {
 			_, _ = c.send(ctx, method, &mcp.ServerRequest[mcp.Params]{Session: session, Params: params})
 		}
 	}

@@ -57,6 +57,10 @@ func ask[R mcp.Result](ctx context.Context, x *call, method string, params inter
 }) (answer R, err error) {
 	var got any
 	if x.questions == nil {
+		// A client that has died must not hold a shared server for as long as a person may think.
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(x.first.stream, cancel)()
 		// ctx has the values of the client's request, so this goes on that request's stream.
 		got, err = x.client.send(ctx, method, &mcp.ServerRequest[mcp.Params]{Session: x.first.session, Params: params})
 	} else {
@@ -101,11 +105,11 @@ func (x *call) attend(l *leg) (mcp.Result, error) {
 	if len(x.open) == 0 {
 		select {
 		case <-x.done:
-			return x.reply(l, x.result, x.err)
+			return x.reply(x.result, x.err)
 		case <-l.ctx.Done():
 			x.cancel()
 			<-x.done
-			return x.reply(l, x.result, x.err)
+			return x.reply(x.result, x.err)
 		case q := <-x.questions:
 			x.count++
 			x.open["q"+strconv.Itoa(x.count)] = q

@@ -233,3 +233,30 @@ func TestCloseLetsOpenCallsFinishAndRefusesNewOnes(t *testing.T) {
 		must(t, <-closed)
 	})
 }
+
+func TestLaterRoundIsNeverSaidNotToHaveRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, gateway.Options{Server: "s"}, fullScript(chaos.Modern))
+		c := r.connect(way{client: chaos.Modern}, "", mcp.ClientOptions{ElicitationHandler: func(ctx context.Context, _ *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+			return &mcp.ElicitResult{Action: "decline"}, r.sup.Remove(ctx, "s")
+		}})
+		says(t, c.call(chaos.Act, "a", "run", "ask"), "may have run")
+	})
+}
+
+func TestSubscriptionOutlivesItsServersReconfiguration(t *testing.T) {
+	for _, keyedBy := range []string{"", gateway.PerClient} {
+		synctest.Test(t, func(t *testing.T) {
+			server := supervisor.Server{Name: "s", KeyedBy: keyedBy}
+			r := newRig(t, gateway.Options{}, fullScript(chaos.Legacy), server)
+			c := r.connect(way{client: chaos.Legacy}, "", mcp.ClientOptions{})
+			must(t, c.Subscribe(t.Context(), &mcp.SubscribeParams{URI: "chaos://a"}))
+			server.Policy.MaxInFlight = 2
+			must(t, r.sup.Apply(t.Context(), []supervisor.Server{r.running(server, fullScript(chaos.Legacy))}))
+			pass(time.Minute)
+			c.forget()
+			c.call(act, "a", "update chaos://a")
+			c.heard("updated chaos://a")
+		})
+	}
+}

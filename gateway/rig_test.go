@@ -101,6 +101,11 @@ func newRig(t *testing.T, options gateway.Options, script chaos.Script, servers 
 }
 
 func (r *rig) add(server supervisor.Server, script chaos.Script) {
+	_, err := r.sup.Add(r.running(server, script))
+	must(r.t, err)
+}
+
+func (r *rig) running(server supervisor.Server, script chaos.Script) supervisor.Server {
 	server.Transport = transport.Keyed(func(_ context.Context, key string) (transport.Transport, error) {
 		m := chaos.NewMemory(script)
 		r.mu.Lock()
@@ -111,8 +116,7 @@ func (r *rig) add(server supervisor.Server, script chaos.Script) {
 			return &mcp.IOTransport{Reader: pipe, Writer: pipe}, nil
 		}), nil
 	})
-	_, err := r.sup.Add(server)
-	must(r.t, err)
+	return server
 }
 
 func (r *rig) ledger(name string) *chaos.Ledger {
@@ -205,6 +209,12 @@ func (c *client) note(what string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.notes = append(c.notes, what)
+}
+
+func (c *client) forget() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.notes = nil
 }
 
 // heard demands what has come since the last time.

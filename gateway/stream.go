@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -10,42 +9,53 @@ import (
 	"net"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
-	"github.com/segmentio/encoding/json"
 
 	"github.com/mcpvisor/mcpvisor/internal/guard"
-	"github.com/mcpvisor/mcpvisor/internal/wire"
 )
 
 // Serve serves one client on a pair of streams, such as stdin and stdout, until
-// r ends or the gateway closes. It closes neither, so a Read may outlast it.
+// r ends or the gateway closes. Requests that are open at the end of r have 3 s to
+// finish. It closes neither stream, so a Read may outlast it.
 func (g *Gateway) Serve(r io.Reader, w io.Writer) error {
 	c, err := g.admitStream()
 	if err != nil {
 		return err
 	}
-	return c.serve(r, w)
+	return c.serve(r, w, lastReplies)
 }
+
+// lastReplies is short, since closing stdin is also how a host says to stop.
+const lastReplies = 3 * time.Second
 
 func (g *Gateway) admitStream() (*client, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.options.Once && len(g.clients) > 0 {
-		return nil, errTaken
-	}
 	return g.admitLocked(onStream, rand.Text(), g.tenantLocked(""))
 }
 
-func (c *client) serve(r io.Reader, w io.Writer) error {
+func (c *client) serve(r io.Reader, w io.Writer, patience time.Duration) error {
 	defer c.leave()
-	s := &stream{client: c, w: w, incoming: make(chan jsonrpc.Message), closed: make(chan struct{})}
-	go s.read(r)
+	s := &stream{client: c, w: w, incoming: make(chan jsonrpc.Message), closed: make(chan struct{}), debts: newDebts()}
 	session, err := c.server.Connect(context.Background(), s, nil)
 	if err != nil {
 		return err
 	}
+	go func() {
+		if err := s.read(r); !errors.Is(err, io.EOF) {
+			s.end(err)
+			return
+		}
+		select {
+		case <-s.debts.cleared():
+		case <-time.After(patience):
+		case <-s.closed:
+		}
+		c.leave()
+	}()
 	select {
 	case <-s.closed:
 	case <-c.ended:
@@ -68,7 +78,7 @@ func (t inProcess) Connect(ctx context.Context) (mcp.Connection, error) {
 	ours, theirs := net.Pipe()
 	go func() { // It ends with the client.
 		defer ours.Close()
-		_ = c.serve(ours, ours)
+		_ = c.serve(ours, ours, 0)
 	}()
 	return (&mcp.IOTransport{Reader: theirs, Writer: theirs, MaxLineLength: -1}).Connect(ctx)
 }
@@ -77,6 +87,7 @@ func (t inProcess) Connect(ctx context.Context) (mcp.Connection, error) {
 type stream struct {
 	client   *client
 	incoming chan jsonrpc.Message
+	debts    *debts
 
 	writing sync.Mutex
 	w       io.Writer
@@ -103,46 +114,6 @@ func (s *stream) end(err error) {
 	})
 }
 
-func (s *stream) read(r io.Reader) {
-	limit := s.client.g.options.MaxMessageBytes
-	for lines, skipping := wire.NewLines(r, limit), false; ; {
-		line, more, err := lines.Next()
-		switch line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff"))); {
-		case err != nil:
-			s.end(err)
-			return
-		case skipping, len(line) == 0 && !more:
-		case more, len(line) > limit:
-			s.refuse(line, jsonrpc.CodeInvalidRequest, fmt.Sprintf("the message is larger than %d bytes", limit))
-		default:
-			msg, err := jsonrpc.DecodeMessage(bytes.Clone(line))
-			if err != nil {
-				s.refuse(line, jsonrpc.CodeParseError, "the line is not one JSON-RPC 2.0 message")
-				continue
-			}
-			select {
-			case s.incoming <- msg:
-			case <-s.closed:
-				return
-			}
-		}
-		skipping = more
-	}
-}
-
-// refuse answers a line that cannot be used, by its id if that comes before the trouble does.
-func (s *stream) refuse(line []byte, code int64, why string) {
-	id := json.RawMessage("null")
-	for t := json.NewTokenizer(line); t.Next(); {
-		if t.Depth == 1 && t.IsKey && string(t.Value) == `"id"` && t.Next() && t.Next() && wire.ParseID(t.Value).IsValid() {
-			id = json.RawMessage(t.Value)
-			break
-		}
-	}
-	reply, _ := json.Marshal(&jsonrpc.Error{Code: code, Message: why})
-	_ = s.write(fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"error":%s}`, id, reply))
-}
-
 func (s *stream) Read(context.Context) (jsonrpc.Message, error) {
 	select {
 	case msg := <-s.incoming:
@@ -156,6 +127,9 @@ func (s *stream) Write(_ context.Context, msg jsonrpc.Message) error {
 	line, err := jsonrpc.EncodeMessage(msg)
 	if err != nil {
 		return err
+	}
+	if reply, ok := msg.(*jsonrpc.Response); ok {
+		return s.debts.pay(reply.ID, line, s.write)
 	}
 	return s.write(line)
 }

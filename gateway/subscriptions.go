@@ -2,10 +2,13 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcpvisor/mcpvisor/messages"
 )
 
 // subscriptions holds one client's on one view, by the URI that the client knows.
@@ -19,19 +22,49 @@ type subscription struct {
 // maxSubscriptions keeps one client from taking all that a shared server may have.
 const maxSubscriptions = 256
 
-func (c *client) subscribe(ctx context.Context, req *mcp.SubscribeRequest) error {
-	g, uri := c.g, req.Params.URI
+// listen serves a modern client's stream. A resource that cannot be followed is left out of the
+// acknowledgment, so that it costs the rest nothing. With no rest, its failure is the answer.
+func (c *client) listen(ctx context.Context, wanted *mcp.NotificationSubscriptions, bySDK func() (mcp.Result, error)) (mcp.Result, error) {
+	if wanted == nil {
+		return bySDK()
+	}
+	var granted []string
+	var failure error
+	defer func() {
+		for _, uri := range granted {
+			c.unsubscribe(uri)
+		}
+	}()
+	for _, uri := range wanted.ResourceSubscriptions {
+		if slices.Contains(granted, uri) {
+			continue
+		} else if err := c.subscribe(ctx, uri, true); err != nil {
+			failure = err
+		} else {
+			granted = append(granted, uri)
+		}
+	}
+	if failure != nil && granted == nil && !wanted.ToolsListChanged && !wanted.PromptsListChanged && !wanted.ResourcesListChanged {
+		return nil, failure
+	}
+	wanted.ResourceSubscriptions = granted
+	return bySDK()
+}
+
+// subscribe has a client told of a resource's changes. Each stream's subscription counts; a legacy client has one.
+func (c *client) subscribe(ctx context.Context, uri string, forStream bool) error {
+	g := c.g
 	v, own, err := c.findResource(ctx, uri)
 	if err != nil {
-		return refusal(req.Session, err)
+		return c.refusal(err)
 	}
 	g.prepare(ctx, v, "")
-	return refusal(req.Session, v.inTurn(ctx, func(ctx context.Context) error {
+	return c.refusal(v.inTurn(ctx, func(ctx context.Context) error {
 		g.mu.Lock()
 		mine, attached := v.clients[c]
 		wanted, s := v.wantsLocked(own), mine[uri]
 		full := s.streams == 0 && len(mine) >= maxSubscriptions
-		if attached && !full && (s.streams == 0 || isModern(req.Session)) {
+		if attached && !full && (s.streams == 0 || forStream) {
 			mine[uri] = subscription{own, s.streams + 1}
 		}
 		g.mu.Unlock()
@@ -46,12 +79,15 @@ func (c *client) subscribe(ctx context.Context, req *mcp.SubscribeRequest) error
 			defer g.mu.Unlock()
 			delete(v.clients[c], uri)
 		}
+		if errors.Is(err, messages.ErrUnsupported) {
+			return invalid("server %q offers no subscriptions", v.name)
+		}
 		return err
 	}))
 }
 
-func (c *client) unsubscribe(_ context.Context, req *mcp.UnsubscribeRequest) error {
-	g, uri := c.g, req.Params.URI
+func (c *client) unsubscribe(uri string) {
+	g := c.g
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for v := range c.views {
@@ -64,7 +100,6 @@ func (c *client) unsubscribe(_ context.Context, req *mcp.UnsubscribeRequest) err
 			v.clients[c][uri] = subscription{s.own, s.streams - 1}
 		}
 	}
-	return nil
 }
 
 func (g *Gateway) unsubscribeIfUnwanted(v *view, own string) {

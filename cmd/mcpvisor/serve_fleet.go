@@ -27,7 +27,7 @@ type overrides struct {
 }
 
 func (o *overrides) addFlags(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&o.isolation, "isolation", "", "give each `client` or tenant its own session with every server (default: as the file says, or shared)")
+	cmd.Flags().StringVar(&o.isolation, "isolation", "", "give each `WHO`, client or tenant, its own session with every server (default: as the file says, or shared)")
 	cmd.Flags().IntVar(&o.maxInFlight, "max-in-flight", 0, "let `N` calls be with a server at once (default: as the file says, or 1)")
 	cmd.Flags().BoolVar(&o.legacy, "legacy", false, "speak 2025-11-25 to every server, even if it knows later versions")
 }
@@ -58,11 +58,12 @@ func (s *serving) newFleet(cmd *cobra.Command, args []string) (*fleet, error) {
 		entries[0].Server.Name = s.options.Server
 	default:
 		entry, err := find(entries, s.options.Server)
-		if err != nil {
+		switch {
+		case err != nil:
 			return nil, err
-		} else if entry.Problem != nil {
+		case entry.Problem != nil:
 			return nil, entry.Problem
-		} else if !entry.Enabled {
+		case !entry.Enabled:
 			return nil, fmt.Errorf("server %q: %w", s.options.Server, errDisabled)
 		}
 	}

@@ -35,6 +35,7 @@ type tenants struct {
 	byToken  map[tokenDigest]string // looking a digest up tells nothing by its timing
 	seen     os.FileInfo
 	lookedAt time.Time
+	warned   string
 }
 
 func openTenants(path string, warn func(string)) (*tenants, error) {
@@ -48,66 +49,85 @@ func openTenants(path string, warn func(string)) (*tenants, error) {
 }
 
 func (t *tenants) authenticate(_ context.Context, token string) (string, error) {
+	digest := sha256.Sum256([]byte(token))
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if time.Since(t.lookedAt) > rereadEvery {
-		if err := t.refresh(); err != nil {
-			t.warn(fmt.Sprintf("%v (the tokens stay as they were)", err))
+	// A token is never refused for having been looked for while the file was being saved.
+	if t.byToken[digest] == "" || time.Since(t.lookedAt) > rereadEvery {
+		if err := t.refresh(); err != nil && err.Error() != t.warned {
+			t.warned = err.Error()
+			t.warn(fmt.Sprintf("%v (tokens that cannot be read are refused)", err))
 		}
 	}
-	if tenant, ok := t.byToken[sha256.Sum256([]byte(token))]; ok {
+	if tenant, ok := t.byToken[digest]; ok {
 		return tenant, nil
 	}
 	return "", errors.New("unknown token")
 }
 
+// refresh keeps only the tokens that it can read now, so that no mistake holds up a revocation.
 func (t *tenants) refresh() error {
 	t.lookedAt = time.Now()
 	info, err := os.Stat(t.path)
-	if err != nil {
-		return err
-	} else if t.seen != nil && os.SameFile(info, t.seen) && info.ModTime().Equal(t.seen.ModTime()) && info.Size() == t.seen.Size() {
+	if err == nil && t.seen != nil && os.SameFile(info, t.seen) && info.ModTime().Equal(t.seen.ModTime()) && info.Size() == t.seen.Size() {
 		return nil
 	}
-	if t.seen = info; !info.Mode().IsRegular() || info.Size() > maxTokensFile {
+	t.byToken, t.seen = nil, nil
+	if err != nil {
+		return err
+	} else if !info.Mode().IsRegular() || info.Size() > maxTokensFile {
 		return fmt.Errorf("%s is not a regular file of up to 10 MiB", t.path)
 	}
 	content, err := os.ReadFile(t.path)
 	if err != nil {
 		return err
 	}
-	byToken, err := parseTenants(string(content))
-	if err != nil {
+	t.seen, t.warned = info, ""
+	if t.byToken, err = parseTenants(string(content)); err != nil {
 		return fmt.Errorf("%s:%w", t.path, err)
 	}
-	t.byToken = byToken
 	return nil
 }
 
-// parseTenants shows nothing of a line in its errors, since any part may be a token.
-func parseTenants(content string) (map[tokenDigest]string, error) {
-	byToken := map[tokenDigest]string{}
+// parseTenants returns the good lines, and the first fault of the others.
+func parseTenants(content string) (byToken map[tokenDigest]string, first error) {
+	byToken = map[tokenDigest]string{}
+	var shared []tokenDigest
 	for i, line := range strings.Split(strings.TrimPrefix(content, "\ufeff"), "\n") {
 		fields := strings.Fields(line)
 		if len(fields) == 0 || fields[0][0] == '#' {
 			continue
-		} else if len(fields) != 2 || !tenantName.MatchString(fields[0]) {
-			return nil, fmt.Errorf("%d: want a tenant (up to 64 letters, digits and ._@+-), a space and a token, in UTF-8", i+1)
 		}
-		digest := sha256.Sum256([]byte(fields[1]))
-		if hexed, ok := strings.CutPrefix(fields[1], "sha256:"); ok {
-			given, err := hex.DecodeString(hexed)
-			if err != nil || len(given) != sha256.Size {
-				return nil, fmt.Errorf("%d: sha256: must be followed by 64 hex digits", i+1)
-			}
-			digest = tokenDigest(given)
-		} else if len(fields[1]) < minToken || !bearerToken.MatchString(fields[1]) {
-			return nil, fmt.Errorf("%d: a token must have at least %d characters, all ASCII", i+1, minToken)
-		}
+		digest, err := parseToken(fields)
 		if other, taken := byToken[digest]; taken && other != fields[0] {
-			return nil, fmt.Errorf("%d: the token is an earlier tenant's too", i+1)
+			shared, err = append(shared, digest), errors.New("the token is an earlier tenant's too")
 		}
-		byToken[digest] = fields[0]
+		if err == nil {
+			byToken[digest] = fields[0]
+		} else if first == nil {
+			first = fmt.Errorf("%d: %w", i+1, err)
+		}
 	}
-	return byToken, nil
+	for _, digest := range shared {
+		delete(byToken, digest)
+	}
+	return byToken, first
+}
+
+// parseToken shows nothing of a line in its errors, since any part may be a token.
+func parseToken(fields []string) (digest tokenDigest, err error) {
+	if len(fields) != 2 || !tenantName.MatchString(fields[0]) {
+		return digest, errors.New("want a tenant (up to 64 letters, digits and ._@+-), a space and a token, in UTF-8")
+	}
+	if hexed, ok := strings.CutPrefix(fields[1], "sha256:"); ok {
+		given, err := hex.DecodeString(hexed)
+		if err != nil || len(given) != sha256.Size {
+			return digest, errors.New("sha256: must be followed by 64 hex digits")
+		}
+		return tokenDigest(given), nil
+	}
+	if len(fields[1]) < minToken || !bearerToken.MatchString(fields[1]) {
+		return digest, fmt.Errorf("a token must have at least %d characters, all ASCII", minToken)
+	}
+	return sha256.Sum256([]byte(fields[1])), nil
 }
