@@ -4,6 +4,7 @@ TAGS    := interop,browser
 SEEDS    ?= 10000
 DURATION ?= 10m
 FUZZTIME ?= 2m
+TARGETS  ?= $(foreach os,$(SYSTEMS),$(os)/amd64 $(os)/arm64)
 
 # The race detector needs a supported platform and, on most, a C compiler. The
 # sure test is to run some program under it. `make test RACE=` turns it off.
@@ -14,7 +15,7 @@ LINT_CACHED  := $(CURDIR)/.cache/golangci-lint-$(LINT_VERSION)
 LINT_FOUND    = $(shell for l in golangci-lint "$$(go env GOPATH)/bin/golangci-lint" "$(LINT_CACHED)/golangci-lint"; do \
 	[ "$$("$$l" version --short 2>/dev/null)" = $(LINT_VERSION) ] && echo "$$l" && break; done)
 
-.PHONY: api help demo test lint typecheck interop conformance browser chaos soak fuzz bench bench-gateway
+.PHONY: api help demo test lint typecheck dist install-test interop conformance browser chaos soak fuzz bench bench-gateway
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -38,6 +39,12 @@ typecheck: ## Build and vet for Linux, macOS and Windows
 
 api: ## Record what is new in the API, the flags and the config keys, in api/
 	RECORD_API=1 go test -count=1 -run TestAPIIsAsRecorded ./tests ./config ./cmd/mcpvisor
+
+dist: ## Build an archive for each of TARGETS, with checksums, in dist/; needs git and zip
+	scripts/dist $(TARGETS)
+
+install-test: ## Try go install, go get and an archive on a real server; needs Linux, git, Node.js and npm
+	tests/install/run $(ARGS)
 
 interop: ## Test against real servers; needs Linux, Node.js, npm and micromamba
 	RACE=$(RACE) tests/interop/run $(ARGS)

@@ -5,7 +5,7 @@ import "runtime/debug"
 
 const module = "github.com/mcpvisor/mcpvisor"
 
-// String returns the module's version, or "devel" for a build from a work tree.
+// String returns the module's version, or "devel" if the build recorded none.
 func String() string {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		for _, m := range append([]*debug.Module{&info.Main}, info.Deps...) {
