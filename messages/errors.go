@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,6 +48,9 @@ func (e *CallError) Error() string {
 	switch e.Delivery {
 	case NotSent:
 		verdict = "was not sent, and is safe to repeat"
+		if slices.ContainsFunc(lasting, func(cause error) bool { return errors.Is(e.Err, cause) }) {
+			verdict = "was not sent"
+		}
 	case Answered:
 		verdict = "was answered with an error"
 	default:
@@ -57,6 +61,9 @@ func (e *CallError) Error() string {
 	}
 	return fmt.Sprintf("%s %s: %s", what, verdict, text.Line(text.Head(fmt.Sprint(e.Err), 4096)))
 }
+
+// lasting holds the causes that repeating a call does not mend.
+var lasting = []error{ErrInvalid, ErrUnsupported, ErrWithheld, ErrClosed}
 
 func (e *CallError) Unwrap() error { return e.Err }
 

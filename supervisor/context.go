@@ -13,7 +13,7 @@ import (
 type Requester struct {
 	// Elicit answers a question. Its context ends when the question is withdrawn,
 	// and [AskedBy] says who asks. An accepted form is checked against the
-	// requested schema, after its defaults are filled in. An error fails the call.
+	// requested schema, after its defaults are filled in. One that does not fit, or an error, fails the call.
 	//
 	// A URL is the server's text: show it, and open it only with the person's
 	// consent. Accept once they have finished there, since the call then goes on.

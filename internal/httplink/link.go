@@ -21,6 +21,9 @@ const (
 	// retirePatience is how long the other requests on a broken link get to learn
 	// their own fate, which is better than the "unknown" of being cut off.
 	retirePatience = 2 * time.Second
+	// drainPatience takes its place when a session has expired. A replica that a
+	// load balancer has stopped using still answers the requests that it has.
+	drainPatience = 20 * time.Second
 	// noticeTimeout bounds sending a message that expects no reply.
 	noticeTimeout = 30 * time.Second
 	// A DELETE gets goodbyeTimeout to be written, and then goodbyeWait to be answered.
@@ -118,7 +121,11 @@ func (l *Link) Send(ctx context.Context, msg jsonrpc.Message, receipt *wire.Rece
 	case ctx.Err() != nil:
 		return &wire.Fault{Err: context.Cause(ctx)}
 	}
-	l.retire(err)
+	patience := retirePatience
+	if errors.Is(err, messages.ErrSessionExpired) && p.method != "" { // a call whose answer is lost will not end
+		patience = drainPatience
+	}
+	l.retire(err, patience)
 	return err
 }
 
@@ -140,7 +147,7 @@ func (l *Link) leave() {
 }
 
 // retire takes no more requests, and returns when the link has broken.
-func (l *Link) retire(cause error) {
+func (l *Link) retire(cause error, patience time.Duration) {
 	l.mu.Lock()
 	if l.retiring == nil {
 		l.retiring = cause
@@ -150,7 +157,7 @@ func (l *Link) retire(cause error) {
 	if !idle {
 		select {
 		case <-l.life.Done():
-		case <-time.After(retirePatience):
+		case <-time.After(patience):
 		}
 	}
 	l.endLife(cause)

@@ -51,9 +51,9 @@ func (l *Link) openSSE(ctx context.Context) error {
 	if !l.spawn(func() {
 		defer r.close()
 		if err := l.pump(events); errors.Is(err, io.EOF) {
-			l.retire(errors.New("the server ended its event stream"))
+			l.retire(errors.New("the server ended its event stream"), retirePatience)
 		} else {
-			l.retire(fmt.Errorf("the event stream broke: %w", err))
+			l.retire(fmt.Errorf("the event stream broke: %w", err), retirePatience)
 		}
 	}) {
 		r.close()

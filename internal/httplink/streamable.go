@@ -210,7 +210,7 @@ func (l *Link) listen(opened func()) {
 		case errors.Is(err, messages.ErrNeedsLogin):
 			at.retry = loginRetry
 		case isDialError(err):
-			l.retire(err)
+			l.retire(err, retirePatience)
 			return
 		case err != nil:
 		case isStream(r):
@@ -223,7 +223,7 @@ func (l *Link) listen(opened func()) {
 		default:
 			status, answer := l.statusError(r)
 			if wasOpen && l.hasExpired(l.life, r, nil, answer) {
-				l.retire(fmt.Errorf("%w: %w", messages.ErrSessionExpired, status))
+				l.retire(fmt.Errorf("%w: %w", messages.ErrSessionExpired, status), drainPatience)
 				return
 			}
 			if !wasOpen && r.StatusCode < http.StatusInternalServerError && r.StatusCode != http.StatusTooManyRequests {

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -150,7 +151,8 @@ func Detach(params mcp.Params) (mcp.Params, error) {
 		case string(raw) == "null":
 			p.Arguments = nil
 		case raw[0] != '{':
-			return params, fmt.Errorf("%w: the arguments must encode as a JSON object, which %T does not", messages.ErrInvalid, p.Arguments)
+			return params, fmt.Errorf("%w: the arguments must be a JSON object, and are a %T that encodes as %s", messages.ErrInvalid, p.Arguments,
+				cmp.Or(map[byte]string{'[': "an array", '"': "a string"}[raw[0]], "a number or a boolean"))
 		default:
 			p.Arguments = json.RawMessage(raw)
 		}

@@ -145,7 +145,7 @@ func (c *Conn) End(ctx context.Context) error {
 		}
 		c.tasks.Wait()
 	}) {
-		err = errors.Join(err, errors.New("a custom transport or middleware does not return"))
+		err = errors.Join(err, errors.New("the SDK client has not ended within a second, which a custom transport or middleware may prevent"))
 	}
 	return err
 }
