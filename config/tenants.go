@@ -19,8 +19,9 @@ func (d *draft) isolation(n *node) {
 
 // perTenant is like [transport.Keyed]. It is data and not a function, so that a reload can tell whether it has changed.
 type perTenant struct {
-	base    transport.Transport
-	tenants map[string]overlay
+	base     transport.Transport
+	tenants  map[string]overlay
+	byClient bool
 }
 
 type overlay struct{ env, headers map[string]string }
@@ -37,7 +38,7 @@ func (d *draft) withTenants(base transport.Transport) transport.Transport {
 		d.fail(n, `needs "isolation" to be "tenant" or "client", or all would share one session`)
 	}
 	_, isStdio := base.(transport.Stdio)
-	t := perTenant{base, map[string]overlay{}}
+	t := perTenant{base, map[string]overlay{}, d.server.KeyedBy == "client"}
 	for _, m := range d.members(n, exactly) {
 		own := d.newDraft(m)
 		own.object(m, tenantKeys)
@@ -57,10 +58,11 @@ func (d *draft) withTenants(base transport.Transport) transport.Transport {
 
 // Dialer implements [transport.Transport]. A client's key is its tenant, a slash and more.
 func (t perTenant) Dialer(settings *wire.Settings) (wire.Dialer, error) {
-	own, known := t.tenants[settings.Key]
-	if cut := strings.LastIndex(settings.Key, "/"); !known && cut >= 0 {
-		own, known = t.tenants[settings.Key[:cut]]
+	tenant := settings.Key
+	if cut := strings.LastIndex(tenant, "/"); t.byClient && cut >= 0 {
+		tenant = tenant[:cut]
 	}
+	own, known := t.tenants[tenant]
 	if !known && settings.Key != "" {
 		return nil, errors.New("the server's tenants do not include this one")
 	}

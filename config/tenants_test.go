@@ -16,7 +16,9 @@ func TestEachTenantGetsItsOwnValuesAndAStrangerNone(t *testing.T) {
 		`{"url": "https://a.example/mcp", "headers": {"X-K": "base"}, "isolation": "client", "tenants": {"ann": {"headers": {"x-k": "anns"}}}}`,
 	} {
 		e, _ := loadEntry(t, "mcpvisor.json", entry, Options{})
-		for key, want := range map[string]string{"": "base", "ann": "anns", "ann/X1": "anns", "bob": "", "/X1": "", "anne": ""} {
+		// By tenant, that key is the name of another tenant.
+		slashed := map[string]string{"client": "anns", "tenant": ""}[e.Server.KeyedBy]
+		for key, want := range map[string]string{"": "base", "ann": "anns", "ann/X1": slashed, "ann/X/1": "", "bob": "", "/X1": "", "anne": ""} {
 			dialer, err := e.Server.Transport.Dialer(&wire.Settings{Key: key, Secrets: new(secret.Set), Login: new(wire.Pause), Shared: new(sync.Map)})
 			if equal(t, err != nil, want == ""); err == nil {
 				identity, _ := dialer.(wire.Identifiable).Identity(context.Background())

@@ -95,7 +95,7 @@ const (
 	// TooLarge: it passed Policy.MaxMemoryBytes.
 	TooLarge Reason = "too-large"
 
-	// Dead: it was down, and no call had asked for it lately.
+	// Dead: it stayed down, and no call had asked for it lately.
 	Dead Reason = "dead"
 	// Abandoned: no call had asked for it in a long time.
 	Abandoned Reason = "abandoned"

@@ -45,7 +45,7 @@ type call struct {
 	reply   chan outcome
 	from    *actor.PID
 	request messages.Request
-	// routed says that the server's own keeper has passed it on to the usher.
+	// routed says that the server's own keeper has passed it on to the usher, and set began.
 	routed bool
 	goal   goal
 

@@ -185,7 +185,7 @@ func (k *keeper) Receive(ctx actor.Context) {
 	case *dismissed:
 		k.dismissed(m)
 	case *retire:
-		k.seat.farewell = m.reason
+		k.seat.farewell = *m
 		k.close(&messages.Close{Context: m.ctx})
 
 	case mail.FromSession:

@@ -171,9 +171,9 @@ func (k *keeper) retry(c *call, sent bool, cause error) {
 func (k *keeper) mayRetry(c *call, sent bool, cause error) bool {
 	switch {
 	case errors.Is(cause, errRemoved):
-		k.fail(c, cause)
+		k.fail(c, k.removal())
 	case k.closing():
-		k.fail(c, fmt.Errorf("%w, and %w", cause, errRemoved))
+		k.fail(c, fmt.Errorf("%w, and %w", cause, k.removal()))
 	case !sent:
 	case !k.mayRepeat(c, c.repeatable) || c.replays >= k.policy.MaxReplays || errors.Is(cause, messages.ErrLimit):
 		k.fail(c, cause)

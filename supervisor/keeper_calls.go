@@ -17,7 +17,9 @@ var errRemoved = fmt.Errorf("%w: the server has been removed", messages.ErrClose
 // admit takes a new call, or refuses it at once.
 func (k *keeper) admit(c *call) {
 	k.arrivals++
-	c.keeper, c.number, c.began = k, k.arrivals, time.Now()
+	if c.keeper, c.number = k, k.arrivals; !c.routed {
+		c.began = time.Now()
+	}
 	k.calls[c] = struct{}{}
 	if c.from != nil {
 		k.watchSender(c)
@@ -55,7 +57,7 @@ func (k *keeper) objection(c *call) error {
 	case c.ctx.Err() != nil:
 		return contextError(c.ctx)
 	case k.closing():
-		return errRemoved
+		return k.removal()
 	case c.method == "tools/call" && !k.rules.filter.Allows(c.name):
 		return fmt.Errorf("%w: %s", messages.ErrWithheld, reasonDenied)
 	}

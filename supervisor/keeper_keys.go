@@ -5,7 +5,11 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"time"
 
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mcpvisor/mcpvisor/internal/health"
 	"github.com/mcpvisor/mcpvisor/internal/mail"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
@@ -15,8 +19,9 @@ import (
 
 // serverKeys is what a server's own keeper knows of its keys.
 type serverKeys struct {
-	template   *template // nil until a call has had a key
-	dismissals int       // that the usher has yet to finish
+	template   *template     // nil until a call has had a key
+	dismissals int           // that the usher has yet to finish
+	gone       chan struct{} // closed when it has finished the last
 }
 
 // A template is what a server's keyed sessions are made from. It never changes.
@@ -34,8 +39,8 @@ type dismissed struct {
 func (k *keeper) take(c *call) {
 	k.openAccount(c)
 	switch {
-	case k.described.KeyedBy == "" || k.key != "" || k.closing() || c.invalid != nil:
-	case c.key == "" && c.goal == goalReply, c.key == "" && c.goal == goalAside && c.method != "ping":
+	case k.described.KeyedBy == "" || k.key != "" || k.closing() || c.invalid != nil || c.outer != nil:
+	case c.key == "" && c.needsKey():
 		c.invalid = fmt.Errorf("%w: the server has a session per %s, and the call has no key: use supervisor.WithKey", messages.ErrInvalid, k.described.KeyedBy)
 	case c.key == "":
 	case checkName(c.key) != nil:
@@ -44,7 +49,12 @@ func (k *keeper) take(c *call) {
 		if k.keys.template == nil {
 			k.renewTemplate()
 		}
-		c.routed = true
+		if !c.routed {
+			c.routed, c.began = true, time.Now()
+		}
+		if k.state == messages.Idle && k.managed() {
+			k.step(health.Restart) // its own session watches over the process
+		}
 		k.tell(k.usher, &routed{call: c, server: k.handle, template: k.keys.template})
 		return
 	}
@@ -56,8 +66,49 @@ func (k *keeper) renewTemplate() { k.keys.template = &template{k.setup, maps.Clo
 // dismissKeys removes all of the server's keyed sessions. Close and Apply wait for that.
 func (k *keeper) dismissKeys(ctx context.Context, reason messages.Reason) {
 	if k.keys.template != nil {
-		k.keys.dismissals++
-		k.tell(k.usher, &dismiss{ctx: ctx, server: k.handle, reason: reason, done: func(err error) { k.post(&dismissed{err: err}) }})
+		gone := make(chan struct{})
+		k.keys.dismissals, k.keys.gone = k.keys.dismissals+1, gone
+		d := &dismiss{retire: retire{ctx: ctx, reason: reason, cause: errRemoved}, server: k.handle, done: func(err error) {
+			if close(gone); k.life.Err() == nil {
+				k.post(&dismissed{err: err})
+			}
+		}}
+		if reason == messages.Reconfigured {
+			k.renewTemplate()
+			d.next, d.cause = k.keys.template, errOutOfTime
+		}
+		k.tell(k.usher, d)
+	}
+}
+
+var (
+	errReleased  = fmt.Errorf("%w: the key's session has been released", messages.ErrClosed)
+	errOutOfTime = fmt.Errorf("%w: the server was reloaded, and the key's session had no more time for its calls", messages.ErrClosed)
+	errNowKeyed  = fmt.Errorf("%w: the server now has a session per key: make the call again", messages.ErrClosed)
+)
+
+// becomeKeyed follows a reload that gives a shared server keys. What was asked of
+// the shared session must not reach the server's own, which is no key's.
+func (k *keeper) becomeKeyed() {
+	clear(k.standing.subscriptions)
+	for _, c := range k.openCalls() {
+		if c.key != "" || c.needsKey() {
+			k.fail(c, errNowKeyed)
+		}
+	}
+}
+
+func (c *call) needsKey() bool {
+	return c.goal == goalReply || (c.goal == goalAside && c.method != "ping")
+}
+
+// distrust doubts a managed process. One key's silence may be its own trouble, so
+// the server's own session is asked to find out, before all keys lose theirs.
+func (k *keeper) distrust() {
+	if k.key == "" {
+		k.service.Distrust()
+	} else if k.managed() {
+		k.tell(k.seat.server.pid, newRequest(context.Background(), &mcp.PingParams{}))
 	}
 }
 
@@ -69,9 +120,10 @@ func (k *keeper) dismissed(m *dismissed) {
 // A seat is what a key's keeper knows of its place with the usher.
 type seat struct {
 	member   *member // only to name it to the usher
-	seen     uint64  // how many calls have come from the usher
+	server   *Session
+	seen     uint64 // how many calls have come from the usher
 	reported rested
-	farewell messages.Reason // why it is being removed
+	farewell retire // once it is being removed
 }
 
 // retire removes a key's session.
@@ -79,7 +131,11 @@ type retire struct {
 	mail.Quiet
 	ctx    context.Context
 	reason messages.Reason
+	cause  error // for the calls that it cuts short
 }
+
+// removal is why a closing keeper fails a call.
+func (k *keeper) removal() error { return cmp.Or(k.seat.farewell.cause, errRemoved) }
 
 // reportRest tells the usher when a key's keeper has nothing to do. That comes before
 // the last call's outcome, so that whoever gets it never finds the session still busy.
@@ -88,7 +144,7 @@ func (k *keeper) reportRest(unwanted messages.Reason) {
 		return
 	}
 	report := rested{member: k.seat.member, seen: k.seat.seen, asleep: k.state == messages.Idle, unwanted: unwanted}
-	if report != k.seat.reported {
+	if report != k.seat.reported || unwanted != "" {
 		k.seat.reported = report
 		k.tell(k.usher, &report)
 	}

@@ -54,7 +54,7 @@ func (k *keeper) started() {
 		return
 	}
 	defer close(k.begun)
-	k.self, k.upkeep.usedAt = k.actor.Self(), time.Now()
+	k.self = k.actor.Self()
 	k.takeOn(k.setup, k.described.Lazy)
 }
 
@@ -125,9 +125,7 @@ func (k *keeper) setState(state messages.State) {
 	}
 	k.emit(event)
 	k.reportRest("")
-	if k.key != "" || k.policy.IdleTimeout > 0 || k.policy.MaxAge > 0 || k.policy.MaxMemoryBytes > 0 {
-		k.post(&upkeepDue{})
-	}
+	k.watchState()
 }
 
 func (k *keeper) startSession() {
@@ -239,7 +237,7 @@ func (k *keeper) lost(s *session, err error) {
 		return
 	}
 	if k.service != nil && (errors.Is(err, messages.ErrUnresponsive) || errors.Is(err, messages.ErrTimeout)) {
-		k.service.Distrust()
+		k.distrust()
 	}
 	event, state := health.Crashed, messages.Down
 	if status, ok := errors.AsType[*messages.HTTPError](err); errors.Is(err, messages.ErrNeedsLogin) {

@@ -57,11 +57,11 @@ func (k *keeper) adoptNext() {
 			}
 		}
 	}
+	if k.described.KeyedBy == "" && m.next.described.KeyedBy != "" {
+		k.becomeKeyed()
+	}
 	k.takeOn(m.next, idle)
 	k.dismissKeys(m.ctx, messages.Reconfigured)
-	if k.keys.template != nil {
-		k.renewTemplate()
-	}
 	if !wasClosed {
 		k.breakerChanged(messages.BreakerClosed)
 	}
@@ -84,7 +84,7 @@ func (k *keeper) takeOn(s *setup, idle bool) {
 	}
 	k.health, k.standby.pace = health.New(pace), health.New(pace)
 	k.line.slots, k.line.replays = p.MaxInFlight, p.MaxReplays
-	k.rules.filter, k.cachedAt = s.filter, time.Time{}
+	k.rules.filter, k.cachedAt, k.upkeep.usedAt = s.filter, time.Time{}, time.Now()
 
 	tools := k.lists[messages.Tools]
 	switch {

@@ -92,7 +92,7 @@ func (k *keeper) close(m *messages.Close) {
 		}
 		for _, c := range k.openCalls() {
 			if !c.underWay() {
-				k.fail(c, errRemoved)
+				k.fail(c, k.removal())
 			}
 		}
 	}
@@ -152,7 +152,7 @@ func (k *keeper) stop() {
 	k.stopped = true
 	k.endLife()
 	for _, c := range k.openCalls() {
-		k.fail(c, errRemoved)
+		k.fail(c, k.removal())
 	}
 	k.withdrawAllQuestions()
 	k.dropFetches()
@@ -162,7 +162,7 @@ func (k *keeper) stop() {
 			alarm.Stop()
 		}
 	}
-	if !k.closing() { // the host has stopped the actor
+	if !k.closing() || k.keys.dismissals > 0 { // the host has stopped the actor
 		k.dismissKeys(k.life, messages.Released)
 	}
 	if k.drain != nil {
@@ -185,7 +185,7 @@ func (k *keeper) afterStop(msg any, sender *actor.PID) {
 // finish announces the end, once the session has gone. It has already, unless
 // the host stopped the keeper's actor instead of sending it Close.
 func (k *keeper) finish() {
-	sessions, service, closers := k.sessions, k.service, k.closers
+	sessions, service, closers, keys := k.sessions, k.service, k.closers, k.keys
 	k.finishedAll = true
 	k.state = messages.Closed
 	k.handle.final = k.status()
@@ -194,7 +194,7 @@ func (k *keeper) finish() {
 	}
 	event := &messages.StateChanged{Origin: k.origin(), State: messages.Closed}
 	if k.key != "" {
-		k.announceEnd(k.seat.farewell)
+		k.announceEnd(k.seat.farewell.reason)
 	}
 	announce := func() {
 		k.shelve(nil)
@@ -205,13 +205,16 @@ func (k *keeper) finish() {
 			k.tell(c.sender, &messages.Result{Request: c.request, Err: k.handle.closeErr})
 		}
 	}
-	if len(sessions) == 0 && service == nil {
+	if len(sessions) == 0 && service == nil && keys.dismissals == 0 {
 		announce()
 		return
 	}
 	k.spawn(func() {
 		for _, s := range sessions {
 			<-s.gone
+		}
+		if keys.dismissals > 0 {
+			await(keys.gone, k.usherDone, struct{}{})
 		}
 		if service != nil {
 			_ = service.Close(k.life) // which has ended
@@ -266,7 +269,7 @@ func (k *keeper) recover() {
 		k.lost(s, fmt.Errorf("%w: the server's keeper crashed", messages.ErrConnectionLost))
 		k.awaitSession(s)
 	}
-	if k.session == nil && k.drain == nil {
+	if k.session == nil && k.drain == nil && k.state != messages.Idle {
 		k.step(health.Gone)
 	}
 }

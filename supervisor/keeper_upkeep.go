@@ -17,7 +17,8 @@ const (
 // upkeep is a keeper's watchdog: it ends the sessions that are idle, old, large or unwanted.
 type upkeep struct {
 	alarm    *time.Timer
-	usedAt   time.Time // when the last call ended, or the keeper began
+	usedAt   time.Time // when the last call ended, or the setup was taken on
+	downAt   time.Time // when a session failed, if none has been ready since
 	weighAt  time.Time
 	weighing bool
 }
@@ -39,6 +40,18 @@ func (k *keeper) used() {
 	}
 }
 
+// watchState follows each change of state.
+func (k *keeper) watchState() {
+	if k.state == messages.Ready || k.state == messages.Idle {
+		k.upkeep.downAt = time.Time{}
+	} else if k.upkeep.downAt.IsZero() && (k.state == messages.Down || k.state == messages.NeedsLogin) {
+		k.upkeep.downAt = time.Now()
+	}
+	if k.key != "" || k.policy.IdleTimeout > 0 || k.policy.MaxAge > 0 || k.policy.MaxMemoryBytes > 0 {
+		k.post(&upkeepDue{})
+	}
+}
+
 // tendUpkeep does what is due, and sets the alarm for the rest. Calls only
 // put things off, so it need not run after them.
 func (k *keeper) tendUpkeep() {
@@ -51,22 +64,18 @@ func (k *keeper) tendUpkeep() {
 		}
 		return limit > 0 && !at.After(now)
 	}
-	used := u.usedAt
-	if len(k.calls) > 0 {
-		used = now
-	}
-	wanted := used
-	if len(k.standing.subscriptions) > 0 {
+	wanted := u.usedAt
+	if len(k.calls) > 0 || len(k.standing.subscriptions) > 0 {
 		wanted = now
 	}
-	down := k.state == messages.Down || k.state == messages.NeedsLogin
 	switch {
 	case k.key == "":
-	case down && due(used, k.options.Keys.DeadAfter):
+	case !u.downAt.IsZero() && due(u.downAt, k.options.Keys.DeadAfter) && due(wanted, k.options.Keys.DeadAfter):
 		k.reportRest(messages.Dead)
+		due(now, k.options.Keys.DeadAfter) // in case a call overtakes the report
 	case due(wanted, k.options.Keys.AbandonedAfter):
 		k.reportRest(messages.Abandoned)
-		due(now, k.options.Keys.AbandonedAfter) // in case a call overtakes the report
+		due(now, k.options.Keys.AbandonedAfter)
 	}
 	switch {
 	case k.state != messages.Ready || k.next != nil || k.standby.handover > 0:
@@ -77,6 +86,9 @@ func (k *keeper) tendUpkeep() {
 		k.replace(messages.TooOld)
 	case k.policy.MaxMemoryBytes > 0 && !u.weighing && due(u.weighAt, weighEvery):
 		k.weigh()
+	}
+	if k.standby.handover > 0 {
+		due(now, weighEvery) // if the spare fails, no change of state will say so
 	}
 	if u.alarm != nil {
 		u.alarm.Stop()

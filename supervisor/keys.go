@@ -20,8 +20,8 @@ type KeyLimits struct {
 	// StartsPerSecond is how fast they start on demand, and how many may at once
 	// (50). Their calls wait meanwhile. Restarts follow each session's own backoff.
 	StartsPerSecond int
-	// A session is removed when it has had no call for AbandonedAfter (1 h), or,
-	// if it is down, for DeadAfter (1 min).
+	// A session with no subscription is removed when it has had no call for AbandonedAfter
+	// (1 h), or when it has been down, and has had no call, for DeadAfter (1 min).
 	AbandonedAfter, DeadAfter time.Duration
 }
 
@@ -74,7 +74,10 @@ func (s *Session) Release(ctx context.Context, key string) error {
 		return fmt.Errorf("server %q: the key %w", s.name, err)
 	}
 	done := make(chan error, 1)
-	s.root.Send(s.pid, &dismiss{ctx: ctx, server: s, key: key, reason: messages.Released, done: func(err error) { done <- err }})
+	s.root.Send(s.pid, &dismiss{
+		retire: retire{ctx: ctx, reason: messages.Released, cause: errReleased},
+		server: s, key: key, done: func(err error) { done <- err },
+	})
 	err, _ := await(done, s.done, nil)
 	return err
 }

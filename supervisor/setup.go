@@ -61,7 +61,7 @@ func newSetup(t *tree, server Server, secrets *secret.Set) (*setup, error) {
 	if err := s.configure(ctx, "", secrets); err != nil {
 		return nil, err
 	}
-	if _, managed := s.config.Dialer.(wire.Managed); managed {
+	if s.managed() {
 		s.policy.IdleTimeout = 0 // its process outlives sessions, and this one watches over it
 	} else if server.KeyedBy != "" {
 		s.policy.IdleTimeout = discoveryLinger
@@ -111,6 +111,11 @@ func (s *setup) configure(ctx context.Context, key string, secrets *secret.Set) 
 func (s *setup) remote() wire.Service {
 	service, _ := s.config.Dialer.(wire.Service)
 	return service
+}
+
+func (s *setup) managed() bool {
+	_, managed := s.config.Dialer.(wire.Managed)
+	return managed
 }
 
 // discard frees a setup that never ran. That may wait for a token's refresh to end.

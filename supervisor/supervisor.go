@@ -83,7 +83,8 @@ type tree struct {
 	options   Options
 	system    *actor.ActorSystem
 	usher     *actor.PID // set before any keeper starts
-	sessions  sync.Map   // name to *Session; only the root writes
+	usherDone chan struct{}
+	sessions  sync.Map // name to *Session; only the root writes
 	events    hub.Hub
 	log       logs.Log
 	telemetry *telemetry.Telemetry // nil if it is off
@@ -114,7 +115,7 @@ func New(options Options) (*Supervisor, error) {
 		return nil, fmt.Errorf("supervisor: Options.CacheDir: %w", err)
 	}
 	log, stopLog := logs.Start(options.Logger)
-	t := &tree{cache: cache, options: options, system: options.ActorSystem, log: log}
+	t := &tree{cache: cache, options: options, system: options.ActorSystem, log: log, usherDone: make(chan struct{})}
 	s := &Supervisor{tree: t, rootDone: make(chan struct{}), applying: make(chan struct{}, 1)}
 	if err := s.startTelemetry(); err != nil {
 		stopLog()

@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"cmp"
 	"container/list"
 	"context"
 	"errors"
@@ -18,21 +17,21 @@ import (
 // The usher is the actor that finds each key its keeper: it spawns, supervises
 // and removes them, within the supervisor's [KeyLimits]. Every keyed call passes
 // through it, so it knows for certain which sessions are busy. usher_seats.go
-// holds how it makes room.
+// holds a member's way in, and this file its way out.
 type usher struct {
 	*tree
 	actor actor.Context
 	self  *actor.PID
 
-	// The limits are checked twice. What is wanted decides at once whether a key
-	// is admitted, and what exists decides when it may start.
-	seated  map[ticket]*member   // wanted: those that take calls
-	hungry  map[*member]struct{} // wanted: those of them that have or await a process
-	alive   map[string]*member   // existing: keepers, by the id of their PID
-	running map[*member]struct{} // existing: processes
-	leaving map[ticket][]*member // no longer seated, and not yet gone
+	members map[ticket]*member   // those that take calls
+	leaving map[ticket][]*member // those that no longer do, and have not yet gone
+	alive   map[string]*member   // those of both that have an actor, by its id
+	making  int                  // setups
 
-	waiting  list.List // members whose calls are held, first come first served
+	sessions, processes *quota
+	// waiting holds the members that may start when there is room, apart by what
+	// they need, so that none stands behind one that lacks something else.
+	waiting  [needsSession | needsProcess + 1]list.List
 	arrivals uint64
 	starts   *rate.Limiter
 	alarm    *time.Timer // for the next start
@@ -49,15 +48,17 @@ type member struct {
 	template *template
 	keeper   *keeper            // once its setup has been made; only its handle is used after the spawn
 	abort    context.CancelFunc // ends the making
+	remote   bool
 	spawned  bool
+	awake    bool // it has been let start, and has not stopped since
 
 	held  map[*call]heldCall
-	place *list.Element // in waiting
-	awake bool          // it has been let start, and has not stopped since
+	queue *list.List // with place and turn, where it waits, if it does
+	place *list.Element
+	turn  uint64
 
 	// It is busy until its keeper has reported rest after all that it was sent.
 	sent, seen uint64
-	restedAt   time.Time
 
 	farewell *retire // once it is leaving
 	told     bool
@@ -85,11 +86,10 @@ type (
 	}
 	// dismiss removes a key's session, or without a key all of a server's.
 	dismiss struct {
-		mail.Quiet
-		ctx    context.Context
+		retire
 		server *Session
 		key    string
-		reason messages.Reason
+		next   *template   // in a reload, for the calls that are held
 		done   func(error) // runs on the usher
 	}
 	getKeys struct {
@@ -111,11 +111,12 @@ type (
 )
 
 func newUsher(t *tree) *usher {
-	pace := t.options.Keys.StartsPerSecond
+	limits := t.options.Keys
 	return &usher{
-		tree: t, starts: rate.NewLimiter(rate.Limit(pace), pace),
-		seated: map[ticket]*member{}, hungry: map[*member]struct{}{}, alive: map[string]*member{},
-		running: map[*member]struct{}{}, leaving: map[ticket][]*member{},
+		tree: t, starts: rate.NewLimiter(rate.Limit(limits.StartsPerSecond), limits.StartsPerSecond),
+		members: map[ticket]*member{}, leaving: map[ticket][]*member{}, alive: map[string]*member{},
+		sessions:  newQuota(limits.MaxSessions, "keyed sessions", "MaxSessions"),
+		processes: newQuota(limits.MaxProcesses, "processes of keyed sessions", "MaxProcesses"),
 	}
 }
 
@@ -142,6 +143,9 @@ func (u *usher) Receive(ctx actor.Context) {
 		u.self = ctx.Self()
 	case *actor.Terminated:
 		u.gone(u.alive[m.Who.Id])
+	case *actor.Stopped:
+		close(u.usherDone)
+		return
 	}
 	u.letIn()
 }
@@ -152,37 +156,30 @@ func (u *usher) crashed(err *messages.PanicError) {
 	u.events.Publish(&messages.Panicked{Origin: messages.Origin{Time: time.Now()}, Err: err})
 }
 
-func (u *usher) forward(m *member, c *call) {
-	m.sent++
-	u.actor.Send(m.keeper.handle.pid, &routed{call: c})
-}
-
 func (u *usher) rested(report *rested) {
 	m := report.member
 	if m.seen = report.seen; m.seen < m.sent {
 		return // more calls are on their way to it
 	}
-	if m.restedAt = time.Now(); report.asleep {
+	if report.asleep {
 		m.awake = false
-		delete(u.running, m)
-		u.sate(m)
+		delete(u.processes.users, m)
 	}
+	u.follow(m)
 	switch {
 	case m.farewell != nil && !m.told:
 		u.tellRetire(m)
 	case m.farewell == nil && report.unwanted != "" && !m.busy():
-		u.remove(context.Background(), m, report.unwanted)
+		u.expel(m, report.unwanted)
 	}
 }
 
 func (u *usher) dismiss(d *dismiss) {
 	var members []*member
-	if m := u.seated[ticket{d.server, d.key}]; d.key != "" {
-		if members = append(members, u.leaving[ticket{d.server, d.key}]...); m != nil {
-			members = append(members, m)
-		}
-	} else {
+	if t := (ticket{d.server, d.key}); d.key == "" {
 		members = u.membersOf(d.server)
+	} else if members = slices.Clone(u.leaving[t]); u.members[t] != nil {
+		members = append(members, u.members[t])
 	}
 	left, errs := len(members)+1, []error{}
 	count := func(err error) {
@@ -191,8 +188,19 @@ func (u *usher) dismiss(d *dismiss) {
 		}
 	}
 	for _, m := range members {
+		held := u.takeHeld(m)
 		m.watchers = append(m.watchers, count)
-		u.remove(d.ctx, m, d.reason)
+		u.remove(m, d.retire)
+		for _, c := range held {
+			switch {
+			case d.next == nil:
+				u.refuse(d.server, c, d.cause)
+			case d.next.described.KeyedBy == "":
+				u.actor.Send(d.server.pid, c)
+			default:
+				u.route(&routed{call: c, server: d.server, template: d.next})
+			}
+		}
 	}
 	count(nil)
 }
@@ -203,7 +211,7 @@ func (u *usher) membersOf(server *Session) (members []*member) {
 			members = append(members, leaving...)
 		}
 	}
-	for t, m := range u.seated {
+	for t, m := range u.members {
 		if t.server == server {
 			members = append(members, m)
 		}
@@ -211,22 +219,30 @@ func (u *usher) membersOf(server *Session) (members []*member) {
 	return members
 }
 
-// remove begins a member's end, or hastens it. Later calls with its key get a new one.
-func (u *usher) remove(ctx context.Context, m *member, reason messages.Reason) {
+// expel removes a member that is not busy.
+func (u *usher) expel(m *member, reason messages.Reason) {
+	u.remove(m, retire{ctx: context.Background(), reason: reason, cause: errReleased})
+}
+
+// remove begins the end of a member that has no held calls, or hastens it. Later calls with its key get a new one.
+func (u *usher) remove(m *member, farewell retire) {
+	patient := farewell.reason == messages.Reconfigured && m.busy() && m.farewell == nil
 	if m.farewell == nil {
-		u.unseat(m)
+		delete(u.members, m.ticket)
+		u.sessions.drop(m)
+		u.processes.drop(m)
 		u.leaving[m.ticket] = append(u.leaving[m.ticket], m)
-		m.farewell = &retire{reason: reason}
+	} else {
+		farewell.reason, farewell.cause = m.farewell.reason, m.farewell.cause
 	}
-	m.farewell = &retire{ctx: ctx, reason: cmp.Or(m.farewell.reason, reason)}
-	switch {
+	switch m.farewell = &farewell; {
 	case m.keeper == nil:
 		m.abort()
 	case !m.spawned:
 		u.discard(m)
-	case reason == messages.Reconfigured && m.busy() && !m.told:
+	case patient:
 		// Closing would fail its queue, and a reload loses no call.
-		limit, cancel := context.WithTimeout(ctx, m.template.policy.CloseTimeout)
+		limit, cancel := context.WithTimeout(farewell.ctx, m.template.policy.CloseTimeout)
 		stop := context.AfterFunc(limit, func() { u.post(&impatient{member: m}) })
 		m.farewell.ctx, m.watchers = limit, append(m.watchers, func(error) { stop(); cancel() })
 	default:
@@ -240,16 +256,19 @@ func (u *usher) tellRetire(m *member) {
 	}
 }
 
-// gone forgets a member of which nothing is left.
+// gone forgets a leaving member of which nothing is left.
 func (u *usher) gone(m *member) {
 	var err error
 	if m.spawned {
 		err = m.keeper.handle.closeErr
 		delete(u.alive, m.keeper.handle.pid.Id)
 	}
-	delete(u.running, m)
-	if u.leaving[m.ticket] = slices.DeleteFunc(u.leaving[m.ticket], func(other *member) bool { return other == m }); len(u.leaving[m.ticket]) == 0 {
-		delete(u.leaving, m.ticket)
+	delete(u.sessions.users, m)
+	delete(u.processes.users, m)
+	if rest := slices.DeleteFunc(u.leaving[m.ticket], func(other *member) bool { return other == m }); len(rest) > 0 {
+		u.leaving[m.ticket] = rest
+	} else if delete(u.leaving, m.ticket); u.members[m.ticket] != nil {
+		u.enqueue(u.members[m.ticket])
 	}
 	for _, tell := range m.watchers {
 		tell(err)
@@ -257,7 +276,7 @@ func (u *usher) gone(m *member) {
 }
 
 func (u *usher) handles(server *Session) (handles []*Session) {
-	for t, m := range u.seated {
+	for t, m := range u.members {
 		if t.server == server && m.spawned {
 			handles = append(handles, m.keeper.handle)
 		}

@@ -12,7 +12,7 @@ import (
 // made, not at its restarts, and an error fails the calls that wait for that.
 //
 // It is also called, as the server is added, with the empty key. That transport
-// only discovers the listings, and should be of the same type as the others.
+// only discovers the listings. Keys can share its [Managed] process, and have no other.
 type Keyed func(ctx context.Context, key string) (Transport, error)
 
 // Dialer implements [Transport].

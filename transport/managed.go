@@ -39,6 +39,10 @@ func (m Managed) Dialer(settings *wire.Settings) (wire.Dialer, error) {
 	}
 	described, _ := json.Marshal(command)
 	key := sha256.Sum256(append(described, m.HTTP.String()...))
+	if _, exists := settings.Shared.Load(key); !exists && settings.Key != "" {
+		// No cap would count such a process, and no session watch over it.
+		return nil, errors.New("a key's Process and origin must be those of the empty key: use Stdio for a process per key")
+	}
 	own := *settings
 	own.ExitWait = 0 // a server of this kind does not watch its stdin
 	shared, _ := settings.Shared.LoadOrStore(key, &service{command: command, settings: &own, turn: make(chan struct{}, 1)})
@@ -91,7 +95,16 @@ func (d *managedDialer) Dial(ctx context.Context) (wire.Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &managedLink{link, process, context.AfterFunc(process.ctx, func() { link.Break(context.Cause(process.ctx)) })}, nil
+	epitaph := func() error { return d.epitaph(process) }
+	return &managedLink{link, process, epitaph, context.AfterFunc(process.ctx, func() { link.Break(epitaph()) })}, nil
+}
+
+// epitaph says why a process has ended. A key is not told what it wrote, which may be about any other.
+func (d *managedDialer) epitaph(process *life) error {
+	if d.remote.Key != "" {
+		return &messages.ExitError{Status: process.ExitStatus()}
+	}
+	return context.Cause(process.ctx)
 }
 
 // running returns a process that has answered, and starts one if need be.
@@ -115,7 +128,7 @@ func (d *managedDialer) running(ctx context.Context) (*life, error) {
 		select {
 		case <-time.After(wait):
 		case <-s.life.ctx.Done():
-			return nil, context.Cause(s.life.ctx)
+			return nil, d.epitaph(s.life)
 		case <-ctx.Done():
 			return nil, fmt.Errorf("%w: %s never answered", context.Cause(ctx), httplink.Origin(d.remote.URL))
 		}
@@ -199,6 +212,7 @@ func (d *managedDialer) Close(ctx context.Context) error {
 type managedLink struct {
 	*httplink.Link
 	process *life
+	epitaph func() error
 	unwatch func() bool
 }
 
@@ -207,7 +221,7 @@ func (l *managedLink) Receive() (wire.Frame, error) {
 	if err != nil && !errors.Is(err, messages.ErrClosed) && !errors.Is(err, messages.ErrSessionExpired) {
 		select {
 		case <-l.process.ctx.Done():
-			err = context.Cause(l.process.ctx)
+			err = l.epitaph()
 		case <-time.After(exitDelay):
 		}
 	}
