@@ -28,7 +28,13 @@ var checkers = []struct {
 	{"it comes back", comesBack},
 	{"nothing left behind", nothingLeft},
 	{"no secret leaks", noSecrets},
+	{"keys apart", keysApart},
+	{"the caps hold", capsHold},
+	{"the busy are kept", busyIsKept},
+	{"refused only when full", refusedOnlyWhenFull},
+	{"the removed are gone", removedIsGone},
 	{"the faults fired", faultsFired},
+	{"evictions fired", evictionsFired},
 }
 
 func judge(h *history) (violations []string) {
@@ -181,7 +187,9 @@ func comesBack(h *history, violated complaint) {
 				break
 			}
 		}
-		if s.trial == "" {
+		if s.discovers {
+			continue
+		} else if s.trial == "" {
 			violated("%s was never tried", s.name)
 			continue
 		}
@@ -244,7 +252,7 @@ func nothingLeft(h *history, violated complaint) {
 			if l.end.IsZero() || l.end.After(h.closed) {
 				violated("incarnation %d of %s outlived Close", i+1, s.name)
 			}
-			earlier := slices.DeleteFunc(slices.Clone(lives[:i]), func(old life) bool { return !old.end.After(l.start) })
+			earlier := slices.DeleteFunc(slices.Clone(lives[:i]), func(old span) bool { return !old.end.After(l.start) })
 			if len(earlier) > 1 || len(earlier) == 1 && !s.standby {
 				violated("incarnation %d of %s started before an earlier one had ended", i+1, s.name)
 			}
@@ -270,7 +278,7 @@ func faultsFired(h *history, violated complaint) {
 		violated("the run had none")
 	}
 	for _, f := range h.faults {
-		if !f.fired {
+		if !f.fired && !f.mayMiss {
 			violated("%q never did on %s", f.name, f.server)
 		}
 	}

@@ -65,7 +65,7 @@ var faults = []fault{
 	scripted("frozen", (*server).refresh, func(s *chaos.Script) *bool { return &s.Frozen }, true),
 	scripted("list-hang", (*server).refresh, func(s *chaos.Script) *chaos.Listing { return &s.Listing }, chaos.ListHang),
 	scripted("ignore-ping", (*server).ping, func(s *chaos.Script) *bool { return &s.IgnorePings }, true),
-	scripted("fail-start", (*server).kill, func(s *chaos.Script) *int { return &s.FailStarts }, chaos.UntilHealed),
+	failStart,
 	scripted("slow-start", (*server).kill, func(s *chaos.Script) *time.Duration { return &s.SlowStart }, 6*time.Second),
 	scripted("crash-after-handshake", (*server).kill, func(s *chaos.Script) *time.Duration { return &s.CrashAfterHandshake }, tick/2),
 
@@ -108,8 +108,12 @@ var faults = []fault{
 	{name: "wrapper panics", fate: wrapperPanics, wrapped: true},
 }
 
+var failStart = scripted("fail-start", (*server).kill, func(s *chaos.Script) *int { return &s.FailStarts }, chaos.UntilHealed)
+
+var allFaults = slices.Concat(faults, keyFaults)
+
 func faultNamed(name string) fault {
-	return faults[slices.IndexFunc(faults, func(f fault) bool { return f.name == name })]
+	return allFaults[slices.IndexFunc(allFaults, func(f fault) bool { return f.name == name })]
 }
 
 func inLedger(kind chaos.Kind, detail string) func(*server) int {
@@ -150,7 +154,8 @@ func atDial(name string) fault {
 // Other faults may be in a fault's way, but all of them end.
 const maxStrikes, strikeEvery = 60, 2 * time.Second
 
-// inject repeats a fault until there is evidence that it has fired.
+// inject repeats a fault until there is evidence that it has fired. One that is aimed
+// at a key strikes once, since the key may find no room for a session at all.
 func (s *server) inject(p faultPlan) {
 	time.Sleep(p.at)
 	f := faultNamed(p.name)
@@ -161,9 +166,9 @@ func (s *server) inject(p faultPlan) {
 		before := f.count(s)
 		strike, fired = func() { f.strike(s) }, func() bool { return f.count(s) > before }
 	}
-	record := &injection{server: s.name, name: f.name, byCall: f.strike == nil}
+	record := &injection{server: s.name, name: f.name, byCall: f.strike == nil, mayMiss: s.key != ""}
 	s.write(func() { s.history.faults = append(s.history.faults, record) })
-	for i := 0; i < maxStrikes && (i == 0 || !fired()); i++ {
+	for i := 0; i < maxStrikes && (i == 0 || !fired() && !record.mayMiss); i++ {
 		s.note(s.name, "FAULT %s", f.name)
 		strike()
 		time.Sleep(strikeEvery)
@@ -200,12 +205,16 @@ func (s *server) panicKeeper() { s.system.Root.Send(s.handle().PID(), (*mail.Fin
 
 func (s *server) panicSession() {
 	children := s.handle().PID().Id + "/"
+	s.sendToEach(&mail.Abandon{Overdue: true}, func(id string) bool { return strings.HasPrefix(id, children) })
+}
+
+func (s *server) sendToEach(msg any, match func(id string) bool) {
 	for _, bucket := range s.system.ProcessRegistry.LocalPIDs.LocalPIDs {
 		var ids []string
 		bucket.IterCb(func(id string, _ any) { ids = append(ids, id) })
 		for _, id := range ids {
-			if strings.HasPrefix(id, children) {
-				s.system.Root.Send(actor.NewPID(s.system.Address(), id), &mail.Abandon{Overdue: true})
+			if match(id) {
+				s.system.Root.Send(actor.NewPID(s.system.Address(), id), msg)
 			}
 		}
 	}
@@ -251,7 +260,9 @@ func (s *server) reconfiguring(change func(context.Context) error) {
 	defer func() { <-s.changing }()
 	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
 	defer cancel()
-	if err := change(ctx); err != nil && !read(s.world, func() bool { return s.closing }) {
+	done := s.intervene(s.name, true)
+	err := change(ctx)
+	if done(err); err != nil && !read(s.world, func() bool { return s.closing }) {
 		s.complain(err)
 	}
 }
@@ -259,7 +270,7 @@ func (s *server) reconfiguring(change func(context.Context) error) {
 func (s *server) reload() {
 	s.reconfiguring(func(ctx context.Context) error {
 		s.described.LogLevel = "error"
-		s.described.Transport = s.transport("reload")
+		s.described.Transport = s.wayIn("reload")
 		err := s.sup.Apply(ctx, s.descriptions())
 		s.note(s.name, "Apply returned %v", err)
 		s.write(func() { s.current.level = s.described.LogLevel })

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/mcpvisor/mcpvisor/chaos"
+	"github.com/mcpvisor/mcpvisor/messages"
+	"github.com/mcpvisor/mcpvisor/supervisor"
 )
 
 // secret is in the arguments of every call.
@@ -16,15 +18,18 @@ const secret = "hunter2-canary"
 type history struct {
 	seed    uint64
 	wrapped bool
+	limits  supervisor.KeyLimits
 	began   time.Time
 
-	servers   []*serverRecord
-	calls     []*call
-	questions []*question
-	reports   []report
-	faults    []*injection
-	notes     []note // for a reader; they hold the text of every error and event
-	output    []byte // logs, events and status
+	servers       []*serverRecord
+	calls         []*call
+	questions     []*question
+	reports       []report
+	faults        []*injection
+	interventions []*intervention
+	changes       []change // of the keys' sessions, in the order of their events
+	notes         []note   // for a reader; they hold the text of every error and event
+	output        []byte   // logs, events and status
 
 	closeDue, closed time.Time
 	surprises        []string // errors and panics that no fault accounts for
@@ -32,10 +37,11 @@ type history struct {
 }
 
 type serverRecord struct {
-	name               string
+	name, key          string // a key's name is its server's, a slash and the key
 	era                chaos.Era
 	slots              int
 	bystander, standby bool
+	discovers          bool // it is a keyed server's own session
 	ledger             []chaos.Entry
 	dials              []time.Time
 
@@ -65,6 +71,25 @@ type report struct {
 type injection struct {
 	server, name  string
 	byCall, fired bool
+	mayMiss       bool
+}
+
+// An intervention is the host's restart of a key, or its removal of sessions: by Release, Apply, Remove or Close.
+type intervention struct {
+	span
+	server          string // or a key of one; empty means all
+	removes, failed bool
+}
+
+func (i *intervention) concerns(server string) bool {
+	return i.server == "" || i.server == server || strings.HasPrefix(server, i.server+"/")
+}
+
+type change struct {
+	at     time.Time
+	server string
+	state  messages.State
+	reason messages.Reason
 }
 
 type note struct {
@@ -104,18 +129,28 @@ func (c *call) ended() time.Time {
 	return c.orphaned
 }
 
+func (c *call) err() error {
+	if len(c.replies) == 0 {
+		return nil
+	}
+	return c.replies[0].err
+}
+
 func (c *call) ofTool() bool {
 	return slices.Contains([]string{chaos.Act, chaos.Read, chaos.Put}, c.method)
 }
 
-// A life is the span of one incarnation. Its end is zero if it had none.
-type life struct{ start, end time.Time }
+// A span's end is zero if it had none.
+type span struct{ start, end time.Time }
 
-func (s *serverRecord) lives() (lives []life) {
+func (s span) has(t time.Time) bool { return !t.Before(s.start) && !t.After(s.end) }
+
+// lives returns the span of each incarnation.
+func (s *serverRecord) lives() (lives []span) {
 	for _, e := range s.ledger {
 		switch e.Kind {
 		case chaos.Start:
-			lives = append(lives, life{start: e.Time})
+			lives = append(lives, span{start: e.Time})
 		case chaos.Exit:
 			lives[e.Incarnation-1].end = e.Time
 		}
@@ -126,7 +161,7 @@ func (s *serverRecord) lives() (lives []life) {
 // String merges the host's notes with the ledgers. Within an instant, the notes come first.
 func (h *history) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "the history of seed %d (wrapped: %v)\n", h.seed, h.wrapped)
+	fmt.Fprintf(&b, "the history of seed %d (wrapped: %v, keys: %+v)\n", h.seed, h.wrapped, h.limits)
 	lines := slices.Clone(h.notes)
 	for _, s := range h.servers {
 		fmt.Fprintf(&b, "%s: %s, %d in flight, standby: %v\n", s.name, s.era, s.slots, s.standby)

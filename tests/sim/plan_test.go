@@ -25,6 +25,7 @@ type plan struct {
 	seed     uint64
 	wrapped  bool
 	servers  []serverPlan // the first is the bystander, which has no faults
+	limits   supervisor.KeyLimits
 	patience time.Duration
 }
 
@@ -32,6 +33,10 @@ type serverPlan struct {
 	name   string
 	era    chaos.Era
 	policy supervisor.Policy
+
+	keyed    bool
+	key      string // empty for a keyed server's own session
+	slowStop time.Duration
 
 	load, lastLoad []callPlan // of the storm, and of the finale
 	faults         []faultPlan
@@ -92,39 +97,25 @@ func newPlan(seed uint64) plan {
 		bystander.load = append(bystander.load, c)
 	}
 	p.servers = append(p.servers, bystander)
+	keyed := d.oneIn(2)
 	for i := range 1 + d.IntN(2) {
-		p.servers = append(p.servers, d.server(fmt.Sprint("s", i+1), p.wrapped))
+		if i == 0 || !keyed {
+			p.servers = append(p.servers, d.server(fmt.Sprint("s", i+1), p.wrapped))
+		}
+	}
+	if keyed {
+		p.limits = d.keyLimits()
+		for i, keys := range pick(d, []int{4}, []int{5}, []int{3, 2}) { // the caps are for all servers together
+			p.servers = append(p.servers, d.keyedServer(fmt.Sprint("k", i+1), keys, p.wrapped)...)
+		}
 	}
 	return p
 }
 
 func (d dice) server(name string, wrapped bool) serverPlan {
 	s := serverPlan{name: name, era: pick(d, chaos.Legacy, chaos.Modern), policy: d.policy()}
-	var ofCalls, ofServers []fault
-	for _, f := range faults {
-		switch {
-		case f.legacy && s.era != chaos.Legacy, f.wrapped && !wrapped:
-		case f.strike == nil:
-			ofCalls = append(ofCalls, f)
-		default:
-			ofServers = append(ofServers, f)
-		}
-	}
-	load := func(n int, span time.Duration) (calls []callPlan) {
-		for range n {
-			switch c := d.errand(span); {
-			case d.oneIn(4):
-				calls = append(calls, d.spoil(c, pick(d, ofCalls...)))
-			case d.oneIn(6):
-				c.method, c.steps, c.timeout = pick(d, ping, refresh, list, subscribe), nil, tick+d.upTo(5*time.Second)
-				calls = append(calls, c)
-			default:
-				calls = append(calls, c)
-			}
-		}
-		return calls
-	}
-	s.load, s.lastLoad = load(20, storm), load(6, finale)
+	ofCalls, ofServers := s.possibleFaults(wrapped)
+	s.load, s.lastLoad = d.load(20, storm, ofCalls), d.load(6, finale, ofCalls)
 
 	// Faults cluster, so that one strikes while the keeper deals with another.
 	cluster := d.upTo(storm)
@@ -137,6 +128,34 @@ func (d dice) server(name string, wrapped bool) serverPlan {
 	s.faults = append(s.faults, faultPlan{name: aim.fault, at: d.upTo(storm), aim: aim})
 	s.parting = faultPlan{name: pick(d, ofServers...).name, at: pick(d, finale-tick, finale, finale+tick)}
 	return s
+}
+
+func (s serverPlan) possibleFaults(wrapped bool) (ofCalls, ofServers []fault) {
+	for _, f := range faults {
+		switch {
+		case f.legacy && s.era != chaos.Legacy, f.wrapped && !wrapped:
+		case f.strike == nil:
+			ofCalls = append(ofCalls, f)
+		default:
+			ofServers = append(ofServers, f)
+		}
+	}
+	return ofCalls, ofServers
+}
+
+func (d dice) load(n int, span time.Duration, ofCalls []fault) (calls []callPlan) {
+	for range n {
+		switch c := d.errand(span); {
+		case d.oneIn(4):
+			calls = append(calls, d.spoil(c, pick(d, ofCalls...)))
+		case d.oneIn(6):
+			c.method, c.steps, c.timeout = pick(d, ping, refresh, list, subscribe), nil, tick+d.upTo(5*time.Second)
+			calls = append(calls, c)
+		default:
+			calls = append(calls, c)
+		}
+	}
+	return calls
 }
 
 func (d dice) policy() supervisor.Policy {

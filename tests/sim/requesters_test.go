@@ -48,6 +48,9 @@ func (s *server) call(asking context.Context, p callPlan) *call {
 	if !byGo || supervisor.AskedBy(asking) != "" {
 		ctx = asking
 	}
+	if supervisor.AskedBy(asking) == "" { // a question's context has its key already
+		ctx = supervisor.WithKey(ctx, s.key)
+	}
 	ctx = supervisor.WithReplay(context.WithValue(ctx, callKey{}, c), p.replay)
 	if p.timeout > 0 {
 		c.ctx, c.cancel = context.WithTimeout(ctx, p.timeout)
@@ -119,7 +122,7 @@ func (c *call) end(result mcp.Result, err error) {
 	}
 	c.to.write(func() {
 		c.replies = append(c.replies, r)
-		if c.method == subscribe && err == nil {
+		if c.method == subscribe && err == nil && !c.to.keyed { // an evicted key loses its own
 			c.via.subscribed[secondURI] = true
 		}
 	})

@@ -27,6 +27,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"github.com/mcpvisor/mcpvisor/messages"
 )
 
 var (
@@ -40,7 +42,14 @@ const (
 	maxFailures  = 3 // each prints a whole history
 )
 
-var total = &totals{faults: map[string]int{}}
+// keyFates must all befall some key in a batch. Nothing in memory can be too large.
+var keyFates = []messages.Reason{
+	messages.Evicted, messages.Unused, messages.TooOld, messages.Dead, messages.Abandoned, messages.Released, messages.Reconfigured, refused,
+}
+
+const refused messages.Reason = "refused"
+
+var total = &totals{faults: map[string]int{}, keys: map[messages.Reason]int{}}
 
 func TestMain(m *testing.M) {
 	debug.SetGCPercent(800) // the heap is tiny, and each run discards an actor system
@@ -73,9 +82,14 @@ func TestPromisesHoldUnderSeededSchedules(t *testing.T) {
 	if count < defaultSeeds || t.Failed() {
 		return
 	}
-	for _, f := range faults {
+	for _, f := range allFaults {
 		if total.faults[f.name] == 0 {
 			t.Errorf("the fault %q fired in none of %d runs", f.name, count)
+		}
+	}
+	for _, fate := range keyFates {
+		if total.keys[fate] == 0 {
+			t.Errorf("no key was %s in %d runs", fate, count)
 		}
 	}
 }
@@ -118,6 +132,7 @@ type totals struct {
 
 	seeds, calls, succeeded, questions, starts, violations int
 	faults                                                 map[string]int // only those that fired
+	keys                                                   map[messages.Reason]int
 }
 
 func (t *totals) add(h *history, violations int) {
@@ -131,6 +146,9 @@ func (t *totals) add(h *history, violations int) {
 		if len(c.replies) > 0 && c.replies[0].err == nil {
 			t.succeeded++
 		}
+		if h.limitThatRefused(c) > 0 {
+			t.keys[refused]++
+		}
 		if c.fired && c.fault != "" {
 			t.faults[c.fault]++
 		}
@@ -139,6 +157,9 @@ func (t *totals) add(h *history, violations int) {
 		if f.fired && !f.byCall {
 			t.faults[f.name]++
 		}
+	}
+	for _, c := range h.changes {
+		t.keys[c.reason]++
 	}
 	for _, s := range h.servers {
 		t.starts += len(s.lives())
@@ -151,6 +172,9 @@ func (t *totals) String() string {
 	for _, name := range slices.Sorted(maps.Keys(t.faults)) {
 		fmt.Fprintf(&b, "%9d  %s\n", t.faults[name], name)
 		sum += t.faults[name]
+	}
+	for _, fate := range keyFates {
+		fmt.Fprintf(&b, "%9d  times a key was %s\n", t.keys[fate], fate)
 	}
 	fmt.Fprintf(&b, "%d seeds, %d calls (%d succeeded), %d questions, %d server starts, %d faults, %d violations\n",
 		t.seeds, t.calls, t.succeeded, t.questions, t.starts, sum, t.violations)

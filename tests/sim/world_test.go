@@ -1,12 +1,15 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
+	"path"
 	"slices"
+	"strings"
 	"sync"
 	"testing/synctest"
 	"time"
@@ -31,6 +34,7 @@ type world struct {
 	callers  map[string]context.Context
 	actors   map[string]*actor.PID
 	changing chan struct{} // a lock on the set of servers and their descriptions
+	trying   chan struct{} // a lock on the room for keys, in the recovery
 	over     chan struct{} // frees the callbacks that ignore their contexts
 
 	mu      sync.Mutex // guards the rest, and what may change in servers and calls
@@ -46,6 +50,7 @@ type server struct {
 	memory    *chaos.Memory
 	described supervisor.Server
 	record    *serverRecord
+	owner     *server // itself, or the one of which it is a key
 
 	script  chaos.Script
 	atDial  map[string]bool
@@ -89,12 +94,12 @@ func (w *world) Write(p []byte) (int, error) {
 }
 
 func newWorld(p plan, h *history) *world {
-	h.seed, h.wrapped, h.began = p.seed, p.wrapped, time.Now()
-	w := &world{plan: p, history: h, byID: map[string]*call{}, changing: make(chan struct{}, 1), over: make(chan struct{})}
+	h.seed, h.wrapped, h.limits, h.began = p.seed, p.wrapped, p.limits, time.Now()
+	w := &world{plan: p, history: h, byID: map[string]*call{}, changing: make(chan struct{}, 1), trying: make(chan struct{}, 1), over: make(chan struct{})}
 	w.system = actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
 		return slog.New(slog.NewJSONHandler(w, nil))
 	}))
-	options := supervisor.Options{ActorSystem: w.system, Logger: zerolog.New(w), Fallback: w.requester(nobody)}
+	options := supervisor.Options{ActorSystem: w.system, Logger: zerolog.New(w), Fallback: w.requester(nobody), Keys: p.limits}
 	if p.wrapped {
 		options.Wrap = w.wrap
 	}
@@ -113,21 +118,42 @@ func newWorld(p plan, h *history) *world {
 		s := &server{world: w, serverPlan: sp, atDial: map[string]bool{}, tally: map[string]int{}}
 		s.script = chaos.Script{Era: sp.era, Resources: true, Subscriptions: true, Logging: chaos.WithLogging}
 		s.memory = chaos.NewMemory(s.script)
-		s.described = supervisor.Server{Name: sp.name, Policy: sp.policy, Transport: s.transport("dial"), Sampling: true, LogLevel: "info"}
-		s.record = &serverRecord{name: sp.name, era: sp.era, slots: max(sp.policy.MaxInFlight, 1), bystander: len(sp.faults) == 0, standby: sp.policy.Standby}
+		s.described = supervisor.Server{Name: sp.name, Policy: sp.policy, Transport: s.wayIn("dial"), Sampling: true, LogLevel: "info"}
+		if sp.keyed {
+			s.described.KeyedBy = "user"
+		}
+		s.record = &serverRecord{
+			name: sp.name, key: sp.key, era: sp.era, slots: max(sp.policy.MaxInFlight, 1),
+			bystander: len(w.servers) == 0, standby: sp.policy.Standby, discovers: sp.keyed && sp.key == "",
+		}
 		w.servers, h.servers = append(w.servers, s), append(h.servers, s.record)
+		s.owner = w.serverOf(strings.TrimSuffix(sp.name, "/"+sp.key), "")
 	}
 	return w
+}
+
+func (w *world) serverOf(name, key string) *server {
+	return w.servers[slices.IndexFunc(w.servers, func(s *server) bool { return s.name == path.Join(name, key) })]
+}
+
+func (s *server) changed(c change) {
+	if c.server = s.name; s.key != "" {
+		s.write(func() { s.history.changes = append(s.history.changes, c) })
+	}
 }
 
 func (w *world) watch(events <-chan messages.Event) {
 	for event := range events {
 		_, _ = fmt.Fprintf(w, "%+v\n", event)
-		name := event.From().Server
-		s := w.servers[slices.IndexFunc(w.servers, func(s *server) bool { return s.name == name })]
+		s := w.serverOf(cmp.Or(event.From().Server, w.servers[0].name), event.From().Key) // the usher's panic names none
+		name := s.name
 		switch e := event.(type) {
 		case *messages.StateChanged:
 			w.note(name, "is %s in generation %d (%v)", e.State, e.Generation, e.Err)
+			s.changed(change{at: e.Time, state: e.State})
+		case *messages.Retired:
+			w.note(name, "is retired: %s", e.Reason)
+			s.changed(change{at: e.Time, reason: e.Reason})
 		case *messages.BreakerChanged:
 			w.note(name, "breaker %s", e.Breaker)
 		case *messages.ListFailed:
@@ -156,7 +182,9 @@ const (
 func (w *world) play() {
 	defer w.end()
 	for _, s := range w.servers {
-		w.complain(s.add())
+		if s.key == "" {
+			w.complain(s.add())
+		}
 	}
 	w.phase("the opening", (*server).open)
 	w.phase("the storm", func(s *server) {
@@ -204,7 +232,9 @@ func (w *world) close() {
 	defer cancel()
 	w.note("host", "Close, with %v to spare", w.plan.patience)
 	w.write(func() { w.history.closeDue = time.Now().Add(w.plan.patience) })
+	done := w.intervene("", true)
 	err := w.sup.Close(ctx)
+	done(err)
 	w.note("host", "Close returned %v", err)
 	w.write(func() { w.history.closed = time.Now() })
 	w.complain(err)
@@ -230,12 +260,14 @@ func (w *world) end() {
 
 func (w *world) descriptions() (all []supervisor.Server) {
 	for _, s := range w.servers {
-		all = append(all, s.described)
+		if s.key == "" {
+			all = append(all, s.described)
+		}
 	}
 	return all
 }
 
-func (s *server) handle() *handle { return read(s.world, func() *handle { return s.current }) }
+func (s *server) handle() *handle { return read(s.world, func() *handle { return s.owner.current }) }
 
 func (s *server) count(name string) { s.write(func() { s.tally[name]++ }) }
 
@@ -249,6 +281,13 @@ func (s *server) add() error {
 
 // maxDials stops restarts that nothing paces, in which no time would pass.
 const maxDials = 500
+
+func (s *server) wayIn(name string) transport.Transport {
+	if s.keyed {
+		return s.keyedTransport(name)
+	}
+	return s.transport(name)
+}
 
 // transport returns a new way to the server, whose use is tallied under name.
 func (s *server) transport(name string) transport.Func {
@@ -271,13 +310,17 @@ func (s *server) transport(name string) transport.Func {
 			<-ctx.Done()
 			return nil, ctx.Err()
 		}
-		pipe := s.memory.Start()
+		pipe := &slowPipe{ReadWriteCloser: s.memory.Start(), server: s}
 		return &mcp.IOTransport{Reader: pipe, Writer: pipe}, nil
 	}
 }
 
 // open asks for what every later session must be asked again.
 func (s *server) open() {
+	if s.keyed {
+		s.openKey()
+		return
+	}
 	ctx, h := context.Background(), s.handle()
 	s.complain(h.Subscribe(ctx, &mcp.SubscribeParams{URI: firstURI}))
 	s.complain(h.SetLoggingLevel(ctx, &mcp.SetLoggingLevelParams{Level: "warning"}))
@@ -298,7 +341,12 @@ func (s *server) offer(load []callPlan) {
 
 // demandRecovery follows the end of all faults. The host does nothing but call.
 func (s *server) demandRecovery() {
-	time.Sleep(calm)
+	if time.Sleep(calm); s.record.discovers {
+		return
+	} else if s.keyed {
+		s.trying <- struct{}{}
+		defer func() { <-s.trying }()
+	}
 	trial := callPlan{requester: nobody, method: chaos.Act, steps: []string{"update " + firstURI, "update " + secondURI}}
 	if s.policy.KeepAlive == 0 && s.isFrozenForGood() {
 		// Without a keep-alive, only a call can find that out.
