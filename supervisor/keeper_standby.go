@@ -88,6 +88,11 @@ func (k *keeper) beginHandover(s *setup, limit time.Duration) bool {
 	if !k.hasStandby() || !s.hasStandby() || k.state != messages.Ready {
 		return false
 	}
+	for _, other := range k.sessions {
+		if other.connected && other.patience != nil {
+			return false // the last one that was replaced is still finishing, and a spare would make three
+		}
+	}
 	k.dropSpare()
 	k.standby.spare, k.standby.handover = k.spawnSession(s, true), max(limit, time.Nanosecond)
 	return true

@@ -5,8 +5,11 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcpvisor/mcpvisor/chaos"
 	"github.com/mcpvisor/mcpvisor/messages"
@@ -79,4 +82,56 @@ func TestKeysShareAManagedProcessAndNothingElse(t *testing.T) {
 	equal(t, "ann has a new session", after[0].Generation > before[0].Generation, true)
 	equal(t, "bob's session", after[1].Generation, before[1].Generation)
 	equal(t, "the output in bob's status", after[1].Stderr, "")
+}
+
+func TestManagedProcessesLastWordsReachNoKey(t *testing.T) {
+	p, managed := newManaged(t, legacyHTTP)
+	sup := newSupervisor(t, supervisor.Options{})
+	r := add(t, sup, supervisor.Server{Name: "chaos", KeyedBy: "user", Transport: managed}, p.Server).ready()
+	r.call(supervisor.WithKey(t.Context(), "bob"), chaos.Act, "b").is(t, "done b")
+	events := sup.Events(t.Context())
+	_ = r.call(supervisor.WithKey(t.Context(), "ann"), chaos.Act, "a", "stderr about ann", "crash")
+	for range 3 {
+		e := next(t, events, func(e *messages.StateChanged) bool { return e.State == messages.Down && e.Generation <= 3 })
+		mentions(t, e.Err, "exit status 3")
+		equal(t, "the output is in the error of key "+strconv.Quote(e.Key), strings.Contains(e.Err.Error(), "about ann"), e.Key == "")
+	}
+}
+
+func TestOneKeysSilenceRestartsAManagedProcessOnlyIfItIsFrozen(t *testing.T) {
+	p, managed := newManaged(t, legacyHTTP)
+	var stuck atomic.Bool
+	sup := newSupervisor(t, supervisor.Options{SendingMiddleware: []mcp.Middleware{func(next mcp.MethodHandler) mcp.MethodHandler {
+		return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
+			if method == "initialize" && stuck.Swap(false) {
+				<-ctx.Done()
+			}
+			return next(ctx, method, request)
+		}
+	}}})
+	policy := supervisor.Policy{StartTimeout: 3 * time.Second, ProbeTimeout: time.Second, KeepAlive: -1}
+	r := add(t, sup, supervisor.Server{Name: "chaos", KeyedBy: "user", Transport: managed, Policy: policy}, p.Server).ready()
+	stuck.Store(true)
+	ann := supervisor.WithKey(t.Context(), "ann")
+	r.call(ann, chaos.Act, "a").is(t, "done a")
+	equal(t, "ann's start timed out", stuck.Load(), false)
+	equal(t, "starts", r.ledger.Starts(), 1)
+
+	events := sup.Events(t.Context())
+	freeze(t, r.Status().PID)
+	r.call(supervisor.WithKey(within(t, 300*time.Millisecond), "ann"), chaos.Act, "b").failed(t, messages.Unknown)
+	next(t, events, func(e *messages.StateChanged) bool { return e.Key == "ann" && e.State == messages.Ready })
+	r.call(ann, chaos.Act, "c").is(t, "done c")
+	equal(t, "starts", r.ledger.Starts(), 2)
+}
+
+func TestKeyCannotHaveAManagedProcessOfItsOwn(t *testing.T) {
+	p, managed := newManaged(t, legacyHTTP)
+	r := add(t, newSupervisor(t, supervisor.Options{}), supervisor.Server{Name: "chaos", KeyedBy: "user", Lazy: true,
+		Transport: transport.Keyed(func(_ context.Context, key string) (transport.Transport, error) {
+			own := managed
+			own.Process.Env = map[string]string{"TOKEN": key}
+			return own, nil
+		})}, p.Server)
+	mentions(t, r.call(supervisor.WithKey(t.Context(), "ann"), chaos.Act, "a").err, "use Stdio")
 }

@@ -238,3 +238,17 @@ func TestCloseReportsAStandbyThatWouldNotStop(t *testing.T) {
 		mentions(t, sup.Close(t.Context()), "did not stop cleanly")
 	})
 }
+
+func TestRestartWhileTheLastOneFinishesStartsNoThirdProcess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := withStandby(t, chaos.Legacy)
+		flying := p.queue(t.Context(), chaos.Act, "a", "sleep 10s")
+		must(t, p.Restart(t.Context()))
+		restarted := make(chan error)
+		go func() { restarted <- p.Restart(t.Context()) }()
+		pass(time.Second / 2)
+		equal(t, "at most two processes", p.living() <= 2, true)
+		must(t, <-restarted)
+		(<-flying).is(t, "done a")
+	})
+}

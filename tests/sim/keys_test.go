@@ -34,7 +34,7 @@ const refusedKey, slowKey, hungKey = "refused key", "slow key", "hung key"
 func (d dice) keyLimits() supervisor.KeyLimits {
 	return supervisor.KeyLimits{
 		MaxProcesses: pick(d, 1, 2, 2, 3), MaxSessions: pick(d, 2, 3, 4, 100), StartsPerSecond: pick(d, 2, 4, 50),
-		DeadAfter: pick(d, time.Second, time.Minute), AbandonedAfter: pick(d, 6*time.Second, time.Minute),
+		DeadAfter: pick(d, tick, time.Second, time.Minute), AbandonedAfter: pick(d, 6*time.Second, time.Minute),
 	}
 }
 
@@ -54,7 +54,7 @@ func (d dice) keyedServer(name string, keys int, wrapped bool) []serverPlan {
 		s.load, s.lastLoad = d.load(2+d.IntN(8), storm, ofCalls), d.load(2, finale, ofCalls)
 		for range d.IntN(3) { // about one of its calls, when it is likely to have a session
 			at := pick(d, s.load...).at + pick(d, 0, 0, tick, time.Second)
-			s.faults = append(s.faults, faultPlan{name: pick(d, keyFaults...).name, at: at, hold: d.upTo(6 * time.Second)})
+			s.faults = append(s.faults, faultPlan{name: pick(d, pick(d, keyFaults...).name, pick(d, keyFaults...).name, "crash loop of a key"), at: at, hold: d.upTo(6 * time.Second)})
 		}
 		s.parting = faultPlan{name: pick(d, "", "release", "keeper panic of all keys"), at: pick(d, finale-tick, finale, finale+tick)}
 		plans = append(plans, s)
