@@ -47,9 +47,10 @@ func (r *record) read(event messages.Event) overview.Event {
 	case *messages.StateChanged:
 		return entry(r.readState(e))
 	case *messages.BreakerChanged:
-		if e.Breaker == messages.BreakerOpen {
+		switch e.Breaker {
+		case messages.BreakerOpen:
 			return entry(overview.Failing, "breaker opened", "")
-		} else if e.Breaker == messages.BreakerClosed {
+		case messages.BreakerClosed:
 			return entry(overview.Healthy, "breaker closed", "")
 		}
 	case *messages.Retired:

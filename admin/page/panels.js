@@ -52,7 +52,7 @@ export function detail(status, view) {
   const d = status.detail, s = d.session, server = status.servers.find(each => each.name === d.server);
   const minute = !s.key && server?.lastMinute;
   const facts = [
-    ["Breaker", [s.breaker, s.nextTrial && ` for ${span(between(status.now, s.nextTrial))}`]],
+    ["Breaker", [s.breaker, s.nextTrial && `, ${span(between(status.now, s.nextTrial))} left`]],
     ["Generation", s.generation || "–"],
     s.nextRetry ? ["Next start", `in ${span(between(status.now, s.nextRetry))}`] : ["Process", s.pid ?? "–"],
     ["Protocol", s.protocol ?? "–"],

@@ -38,7 +38,6 @@ type watched struct {
 	cmd    *exec.Cmd
 	admin  string
 	client *mcp.ClientSession
-	ledger *chaos.Ledger
 	// log has all of its stderr, once it has exited.
 	log chan string
 }
@@ -70,12 +69,11 @@ func serveWatched(t *testing.T, env []string, flags ...string) *watched {
 	}})
 	w.check(err)
 	w.check(os.WriteFile(filepath.Join(dir, "servers.json"), servers, 0o600))
-	w.ledger = process.Ledger()
 	w.cmd = mcpvisorWith(t, env, append([]string{"serve", "--config", filepath.Join(dir, "servers.json"), "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"}, flags...)...)
 	stderr, err := w.cmd.StderrPipe()
 	w.check(err)
 	w.check(w.cmd.Start())
-	t.Cleanup(func() { w.stop() })
+	t.Cleanup(w.stop)
 
 	var said strings.Builder
 	lines, urls := bufio.NewReader(io.TeeReader(stderr, &said)), map[string]string{}
@@ -100,17 +98,16 @@ func serveWatched(t *testing.T, env []string, flags ...string) *watched {
 	return w
 }
 
-// stop sends SIGTERM, and returns what serve wrote to stderr.
-func (w *watched) stop() string {
+// stop sends SIGTERM, and wants a clean exit.
+func (w *watched) stop() {
 	if w.cmd.ProcessState != nil {
-		return ""
+		return
 	}
 	_ = w.cmd.Process.Signal(syscall.SIGTERM)
 	said := <-w.log
 	if err := w.cmd.Wait(); err != nil {
 		w.t.Errorf("serve: %v: %s", err, said)
 	}
-	return said
 }
 
 func (w *watched) call(meta mcp.Meta) {

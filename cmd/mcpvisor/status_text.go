@@ -87,13 +87,13 @@ func serverNotes(s overview.Server, now time.Time) (notes [][]string) {
 		counts[key.Health]++
 	}
 	if s.KeyedBy != "" {
-		census := count(len(s.Keys), "session") + ", one per " + text.Line(s.KeyedBy)
+		census := []string{count(len(s.Keys), "session"), "one per " + text.Line(s.KeyedBy)}
 		for _, health := range []overview.Health{overview.Failing, overview.Changing, overview.Healthy, overview.Idle} {
 			if counts[health] > 0 {
-				census += fmt.Sprintf(", %d %s", counts[health], health)
+				census = append(census, fmt.Sprintf("%d %s", counts[health], health))
 			}
 		}
-		notes = append(notes, []string{text.Line(s.Name), census})
+		notes = append(notes, []string{text.Line(s.Name), strings.Join(census, ", ")})
 	}
 	for _, session := range append([]overview.Session{s.Session}, s.Keys...) {
 		if session.Health != overview.Failing || len(notes) > shownKeys {
