@@ -58,14 +58,14 @@ type rebuff struct {
 }
 
 func checkSites(hosts, origins []string) error {
-	for i, host := range hosts {
+	for _, host := range hosts {
 		if host == "" || strings.ContainsAny(host, "/ *") || hostOf(host) != strings.Trim(host, "[]") {
-			return fmt.Errorf("Hosts[%d] is not a bare name, such as mcp.example.com", i)
+			return fmt.Errorf("Hosts: %q is not a bare name, such as mcp.example.com", host)
 		}
 	}
-	for i, origin := range origins {
+	for _, origin := range origins {
 		if u, err := url.Parse(origin); err != nil || u.Host == "" || origin != u.Scheme+"://"+u.Host {
-			return fmt.Errorf("Origins[%d] is not a scheme and a host, such as https://app.example.com", i)
+			return fmt.Errorf("Origins: %q is not a scheme and a host, such as https://app.example.com", origin)
 		}
 	}
 	return nil

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -28,8 +27,8 @@ func (g *Gateway) follow(events <-chan messages.Event) {
 	}
 }
 
-// discover reads all of a server's listings. The supervisor follows only those
-// that have been read, and a keyed server's own session does not stay for long.
+// discover reads all of a server's listings. The supervisor follows only those that have been read,
+// compares only the tools at a restart, and does not keep a keyed server's own session for long.
 func (g *Gateway) discover(server *supervisor.Session) {
 	g.tasks.Go(func() {
 		for _, list := range protocol.Lists[1:] {
@@ -100,14 +99,8 @@ func (g *Gateway) stateChangedLocked(e *messages.StateChanged) {
 		}
 		g.changedLocked("", nil, protocol.Lists...)
 	case e.State == messages.Ready && server != nil:
-		v := g.viewLocked(server, "")
-		if !v.discovered || server.KeyedBy() != "" {
-			g.discover(server)
-		} else if len(v.indexes) > 0 {
-			// The supervisor compares only the tools at a restart. Whoever has read another listing must look.
-			g.changedLocked("", v, slices.DeleteFunc(slices.Collect(maps.Keys(v.indexes)), func(l messages.List) bool { return l == messages.Tools })...)
-		}
-		v.discovered, v.stalled = true, false
+		g.viewLocked(server, "").stalled = false
+		g.discover(server)
 	}
 }
 

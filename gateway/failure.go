@@ -21,7 +21,7 @@ const (
 )
 
 var (
-	errUnanswered = errors.New("the client did not answer the server's question")
+	errUnanswered = errors.New("the client refused the server's question, or did not answer it")
 	errCrowded    = fmt.Errorf("a tenant may have %d requests open", maxRequests)
 )
 
@@ -54,6 +54,9 @@ var causes = []struct {
 // explain says in plain words whether a call may have run, and why it failed.
 func explain(failed *messages.CallError) string {
 	why := "the server failed"
+	if failed.Delivery == messages.NotSent {
+		why = "the server cannot be reached, or is not set up for this client"
+	}
 	if open, ok := errors.AsType[*messages.BreakerError](failed); ok {
 		why = fmt.Sprintf("the server keeps failing, and will be tried again within %v", max(open.RetryIn.Round(time.Second), time.Second))
 	}

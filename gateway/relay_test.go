@@ -173,13 +173,15 @@ func TestChangesReachThoseWhoListenAcrossCrashesAndReloads(t *testing.T) {
 		bob.heard("prompts")
 
 		bob.call(act, "b", "crash")
-		ann.heard("updated chaos://a") // since updates may have been missed
+		pass(time.Second)
+		says(t, ann.forget(), "updated chaos://a", "prompts") // updates may have been missed, and the new prompt has gone
 		bob.call(act, "c", "update chaos://a")
 		ann.heard("updated chaos://a")
 
+		bob.forget()
 		r.add(supervisor.Server{Name: "t"}, chaos.Script{})
 		pass(time.Second)
-		says(t, strings.Join(bob.notes, " "), "tools")
+		says(t, bob.forget(), "tools")
 		equal(t, "the new server's result", bob.call("mcp__t__act", "d"), "done d")
 		must(t, r.sup.Remove(t.Context(), "t"))
 		says(t, bob.call("mcp__t__act", "e"), "no tool named")

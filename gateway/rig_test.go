@@ -211,20 +211,20 @@ func (c *client) note(what string) {
 	c.notes = append(c.notes, what)
 }
 
-func (c *client) forget() {
+// forget returns what has come since the last time.
+func (c *client) forget() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	notes := c.notes
 	c.notes = nil
+	return strings.Join(notes, ", ")
 }
 
-// heard demands what has come since the last time.
+// heard demands that.
 func (c *client) heard(want ...string) {
 	c.t.Helper()
 	pass(time.Second)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	equal(c.t, "the notifications", strings.Join(c.notes, ", "), strings.Join(want, ", "))
-	c.notes = nil
+	equal(c.t, "the notifications", c.forget(), strings.Join(want, ", "))
 }
 
 // call returns a result's text, or an error's.

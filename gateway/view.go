@@ -20,13 +20,12 @@ type view struct {
 	turn   chan struct{}   // a lock, held while the server is told of subscriptions or the log level
 
 	// Gateway.mu guards these.
-	clients    map[*client]subscriptions
-	indexes    map[messages.List]*index
-	changes    uint64 // counts the times that indexes were dropped
-	discovered bool
-	stalled    bool             // its listing did not come in time, and has not since
-	level      mcp.LoggingLevel // the lowest that the server has been asked for
-	lapsed     bool             // the session was removed, and its subscriptions with it
+	clients map[*client]subscriptions
+	indexes map[messages.List]*index
+	changes uint64           // counts the times that indexes were dropped
+	stalled bool             // its listing did not come in time, and has not since
+	level   mcp.LoggingLevel // the lowest that the server has been asked for
+	lapsed  bool             // the session was removed, and its subscriptions with it
 }
 
 type viewKey struct{ name, key string }

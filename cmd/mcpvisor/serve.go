@@ -1,9 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -55,7 +58,7 @@ func (a *app) serveCommand() *cobra.Command {
 }
 
 func (s *serving) run(cmd *cobra.Command, args []string) error {
-	if err := s.door.check(cmd); err != nil {
+	if err := cmp.Or(checkSigns(cmd), s.door.check(cmd)); err != nil {
 		return err
 	}
 	fleet, err := s.newFleet(cmd, args)
@@ -84,7 +87,7 @@ func (s *serving) run(cmd *cobra.Command, args []string) error {
 		}
 		g, err := gateway.New(sup, s.options)
 		if err != nil {
-			return err
+			return errors.New(asFlags.Replace(err.Error()))
 		}
 		tasks.Go(func() { stop(g.Wait()) })
 		if s.door.listener != nil {
@@ -97,6 +100,18 @@ func (s *serving) run(cmd *cobra.Command, args []string) error {
 		return s.shutDown(g, context.Cause(ctx))
 	})
 }
+
+// checkSigns names the flag, where the library would name a field of Go's.
+func checkSigns(cmd *cobra.Command) error {
+	for _, flag := range strings.Fields("max-in-flight max-clients requests-per-second idle-timeout max-message-bytes max-sessions max-processes starts-per-second drain-delay drain-timeout") {
+		if strings.HasPrefix(cmd.Flag(flag).Value.String(), "-") {
+			return fmt.Errorf("--%s is negative", flag)
+		}
+	}
+	return nil
+}
+
+var asFlags = strings.NewReplacer("gateway: Options.Hosts", "--allow-host", "gateway: Options.Origins", "--allow-origin")
 
 // shutDown drains the gateway. Being told to stop is how a server ends, so that is no error.
 func (s *serving) shutDown(g *gateway.Gateway, cause error) error {

@@ -215,3 +215,19 @@ func TestServeAnswersWhatIsPipedIn(t *testing.T) {
 	s.check(err)
 	wantMatches(t, string(out), `^{"jsonrpc":"2.0","id":1,"result":{}}$`)
 }
+
+func TestServeNamesTheFlagThatIsWrong(t *testing.T) {
+	t.Parallel()
+	config := newSite(t).configure(0)
+	for flags, want := range map[string]string{
+		"--idle-timeout -1s":                    "--idle-timeout is negative",
+		"--tokens tokens":                       "--tokens goes with --listen",
+		"--listen 127.0.0.1:0 --tls-cert a":     "--tls-cert and --tls-key go together",
+		"--listen 127.0.0.1:0 --allow-host a:1": `--allow-host: "a:1" is not a bare name`,
+	} {
+		out, err := mcpvisorWith(t, nil, append([]string{"serve", "--config", config}, strings.Fields(flags)...)...).CombinedOutput()
+		if err == nil || !strings.Contains(string(out), want) {
+			t.Errorf("%s: got %q, %v", flags, out, err)
+		}
+	}
+}
