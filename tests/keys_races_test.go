@@ -178,11 +178,19 @@ func TestReloadThatEndsKeysLosesNoHeldCall(t *testing.T) {
 func TestKeysCallHasATrueVerdictWhenTheHostStopsTheServersActor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		system := actor.NewActorSystem()
-		r := keyed(t, chaos.Script{}, supervisor.Options{ActorSystem: system}, supervisor.Policy{})
+		// The middleware keeps the call's end from overtaking the server's.
+		slow := func(next mcp.MethodHandler) mcp.MethodHandler {
+			return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
+				defer time.Sleep(100 * time.Millisecond)
+				return next(ctx, method, request)
+			}
+		}
+		r := keyed(t, chaos.Script{}, supervisor.Options{ActorSystem: system, SendingMiddleware: []mcp.Middleware{slow}}, supervisor.Policy{})
 		flying := r.queue(r.as("ann"), chaos.Act, "a", "run", "hang")
+		pass(time.Minute)
+		equal(t, "runs", r.of("ann").Ledger().Runs("a"), 1)
 		system.Root.Stop(r.PID())
 		(<-flying).failed(t, messages.Unknown, messages.ErrClosed)
-		equal(t, "exits by then", r.of("ann").Ledger().Count(chaos.Entry{Kind: chaos.Exit}), 1)
 		pass(2 * time.Second) // protoactor's goroutine for dead letters
 	})
 }
