@@ -48,6 +48,7 @@ install-test: ## Try go install, go get and an archive on a real server; needs L
 
 interop: ## Test against real servers; needs Linux, Node.js, npm and micromamba
 	RACE=$(RACE) tests/interop/run $(ARGS)
+	$(if $(ARGS),,go test $(RACE) -count=1 -tags interop ./tests/tenants)
 
 conformance: ## Run the official client and server suites; needs Linux, npm, and Node.js 22 or micromamba
 	tests/conformance/run.sh $(ARGS)
