@@ -35,7 +35,9 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-func scriptFor(era chaos.Era) chaos.Script { return chaos.Script{Era: era, Resources: true} }
+func scriptFor(era chaos.Era) chaos.Script {
+	return chaos.Script{Era: era, Resources: true, Logging: chaos.WithLogging}
+}
 
 // The servers. One notices a freeze soon, and so on a busy machine may also give up on a healthy call.
 const patient, impatient = "patient", "impatient"

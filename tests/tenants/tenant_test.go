@@ -19,6 +19,8 @@ import (
 	"github.com/mcpvisor/mcpvisor/messages"
 )
 
+const legacy, modern = "2025-11-25", "2026-07-28"
+
 // A tenant is one client, and the processes that serve it.
 type tenant struct {
 	name, token, protocol string
@@ -79,6 +81,9 @@ func (tn *tenant) connect(ctx context.Context, url string) (err error) {
 	if got := tn.session.InitializeResult().ProtocolVersion; got != tn.protocol {
 		return fmt.Errorf("the session speaks %s", got)
 	}
+	if tn.protocol == legacy {
+		return tn.session.SetLoggingLevel(ctx, &mcp.SetLoggingLevelParams{Level: "info"})
+	}
 	return nil
 }
 
@@ -127,6 +132,9 @@ func (tn *tenant) everythingReceived() string {
 func (tn *tenant) call(ctx context.Context, steps ...string) (outcome, error) {
 	o := outcome{id: fmt.Sprintf("%s-call-%d", tn.name, len(tn.calls))}
 	params := &mcp.CallToolParams{Name: catalog.Name(tn.server(), chaos.Act), Arguments: chaos.Args(o.id, steps...)}
+	if tn.protocol == modern {
+		params.Meta = mcp.Meta{mcp.MetaKeyLogLevel: "info"}
+	}
 	params.SetProgressToken(o.id)
 	result, err := tn.session.CallTool(ctx, params)
 	if err != nil {

@@ -37,7 +37,7 @@ func newTenants(mayAnswer <-chan struct{}) (tenants []*tenant) {
 	for i := range 200 {
 		tenants = append(tenants, &tenant{
 			name: fmt.Sprintf("tenant-%03d", i), token: rand.Text(), asked: make(chan struct{}), mayAnswer: mayAnswer,
-			protocol:  []string{"2025-11-25", "2026-07-28"}[i%2],
+			protocol:  []string{legacy, modern}[i%2],
 			serverEra: []chaos.Era{chaos.Legacy, chaos.Modern}[i/2%2],
 			fault:     []fault{spared, killed, crashes, paused, frozen}[i/4%5],
 		})
@@ -84,7 +84,7 @@ func TestTenantsWhoAreAskedAtOnceUnderFaultsSeeNothingOfEachOther(t *testing.T) 
 		if err := tn.connect(ctx, p.url); err != nil {
 			return err
 		}
-		return tn.succeed(ctx, "", "add-tool tool-of-"+tn.name, "add-resource chaos://"+tn.name)
+		return tn.succeed(ctx, "", "add-tool tool-of-"+tn.name, "add-resource chaos://"+tn.name, "progress 1", "log error log-of-"+tn.name)
 	})
 
 	var late, prompt sync.WaitGroup
@@ -128,7 +128,7 @@ func TestTenantsWhoAreAskedAtOnceUnderFaultsSeeNothingOfEachOther(t *testing.T) 
 
 // askUnderFault makes the call that the fault strikes, and checks how it ends.
 func (tn *tenant) askUnderFault(ctx context.Context) error {
-	steps := []string{"progress 1", "log error", "ask", "run"}
+	steps := []string{"progress 1", "log error log-of-" + tn.name, "ask", "run"}
 	if tn.fault == crashes {
 		steps = append(steps, "crash")
 	}
@@ -223,8 +223,14 @@ func (tn *tenant) judgeSecrecy() error {
 			}
 		}
 	}
-	if !strings.Contains(received, "secret-of-"+tn.name) || !strings.Contains(received, ": question 1") || !strings.Contains(ledger, "answer-of-"+tn.name) {
-		return errors.New("the records lack its own secret, question or answer, so they would not show another's")
+	// A record that lacks the tenant's own would not show another's.
+	for _, text := range []string{"secret-of-" + tn.name, ": question 1", "answer-of-" + tn.name, "log-of-" + tn.name, "notifications/progress"} {
+		if !strings.Contains(received, text) {
+			return fmt.Errorf("its client never read %q", text)
+		}
+	}
+	if !strings.Contains(ledger, "answer-of-"+tn.name) {
+		return errors.New("its ledger lacks its answer")
 	}
 	return tn.ledger.Err()
 }
