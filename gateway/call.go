@@ -92,6 +92,7 @@ func (c *client) call(l *leg, params mcp.Params) (mcp.Result, error) {
 		return x.reply(nil, &messages.CallError{Delivery: messages.NotSent, Err: errClosing})
 	}
 	if resumed.call != nil {
+		resumed.call.leg.Store(l) // before the server can go on, and report
 		resumed.call.answer(answers)
 		return resumed.call.attend(l)
 	}
@@ -136,7 +137,9 @@ func (x *call) make(ctx context.Context, params mcp.Params) (mcp.Result, error) 
 		requester = c.asked
 	}
 	ctx = context.WithValue(graft{ctx, requester}, callKey{}, x)
-	ctx = protocol.WithRelay(v.in(ctx), &protocol.Relay{Capabilities: l.has, Rounds: l.modern, Roots: c.g.options.Server != ""})
+	ctx, done := c.g.use(ctx, v)
+	defer done()
+	ctx = protocol.WithRelay(ctx, &protocol.Relay{Capabilities: l.has, Rounds: l.modern, Roots: c.g.options.Server != ""})
 	meta := passable(params.GetMeta())
 	if params.SetMeta(meta); meta["traceparent"] != nil {
 		parent, _ := meta["traceparent"].(string)

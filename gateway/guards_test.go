@@ -1,9 +1,11 @@
 package gateway_test
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -163,5 +165,25 @@ func TestClientThatDiesWhileAskedFreesTheServer(t *testing.T) {
 		must(t, conn.Close())
 		pass(10 * time.Second)
 		equal(t, "calls in flight", r.sup.Session("s").Status().InFlight, 0)
+	})
+}
+
+func TestTenantCanHaveOnlySoManyBodiesOnTheirWay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, gateway.Options{Authenticate: byToken}, chaos.Script{})
+		var conn net.Conn
+		for range 513 {
+			var err error
+			conn, err = r.http.DialContext(t.Context(), "", "")
+			must(t, err)
+			defer conn.Close()
+			fmt.Fprint(conn, "POST / HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer ann-1\r\nContent-Length: 1000\r\n\r\n")
+			synctest.Wait()
+		}
+		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		must(t, err)
+		defer response.Body.Close()
+		equal(t, "the last one's status", response.StatusCode, http.StatusTooManyRequests)
+		r.gets(http.StatusOK, initialize, "Authorization", "Bearer bob-1")
 	})
 }

@@ -60,8 +60,13 @@ func (g *Gateway) serveHTTP(w http.ResponseWriter, r *http.Request) *rebuff {
 			t.requests--
 		}()
 	}
+	// Between the two bounds a body is read, since it may be an answer that ends an open call.
+	swamped := name != "" && r.Method == http.MethodPost && t.requests > 2*maxRequests
 	g.mu.Unlock()
-	if t.pace != nil && !t.pace.Allow() {
+	if swamped {
+		w.Header().Set("Connection", "close") // or net/http would wait for the body
+		return &rebuff{http.StatusTooManyRequests, errCrowded.Error()}
+	} else if t.pace != nil && !t.pace.Allow() {
 		return &rebuff{http.StatusTooManyRequests, fmt.Sprintf("a tenant may make %d requests a second", g.options.RequestsPerSecond)}
 	}
 	control := http.NewResponseController(w)

@@ -1,9 +1,11 @@
 package gateway_test
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -116,6 +118,41 @@ func TestOnceCountsWhoeverFirstSpeaksMCP(t *testing.T) {
 		for range 2 { // with no server/discover
 			p.exchange(modernLine(1, "tools/list", ""), act)
 			pass(time.Hour)
+		}
+	})
+}
+
+func TestClientsThatLeaveInMidCallLeaveNothing(t *testing.T) {
+	inEveryWay(t, func(t *testing.T, w way) {
+		r := newRig(t, gateway.Options{Authenticate: byToken}, fullScript(w.server),
+			supervisor.Server{Name: "s"}, supervisor.Server{Name: "c", KeyedBy: gateway.PerClient}, supervisor.Server{Name: "t", KeyedBy: gateway.PerTenant})
+		ctx, giveUp := context.WithCancel(t.Context())
+		silent := mcp.ClientOptions{ElicitationHandler: func(context.Context, *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}}
+		var clients sync.WaitGroup
+		for _, token := range []string{"ann-1", "ann-2", "bob-1"} {
+			c := r.connect(w, token, silent)
+			var calls sync.WaitGroup
+			for _, server := range []string{"s", "c", "t"} {
+				must(t, c.Subscribe(t.Context(), &mcp.SubscribeParams{URI: "mcpvisor://" + server + "/chaos://a"}))
+				for _, step := range []string{"once crash", "ask", "sleep 1m"} {
+					calls.Go(func() {
+						_, _ = c.CallTool(ctx, &mcp.CallToolParams{Name: "mcp__" + server + "__act", Arguments: chaos.Args(step, step)})
+					})
+				}
+			}
+			clients.Go(func() { calls.Wait(); _ = c.Close() })
+		}
+		pass(10 * time.Second)
+		equal(t, "something is held", r.Held() > 0, true)
+		giveUp()
+		clients.Wait()
+		pass(46 * time.Minute) // for a requestState to expire, and then for its client to
+		equal(t, "what is held", r.Held(), 0)
+		for _, server := range r.sup.Sessions() {
+			equal(t, "what is left on "+server.Name(), len(server.Keys())+server.Status().InFlight, 0)
 		}
 	})
 }

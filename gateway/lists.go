@@ -55,7 +55,9 @@ func (g *Gateway) read(ctx context.Context, v *view, list messages.List) (listin
 	g.mu.Lock()
 	changes := v.changes
 	g.mu.Unlock()
-	l, err := fetch(v.in(ctx), v.server, list)
+	keyed, done := g.use(ctx, v)
+	l, err := fetch(keyed, v.server, list)
+	done()
 	found := g.newIndex(v.server, l)
 	g.mu.Lock()
 	defer g.mu.Unlock()

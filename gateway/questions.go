@@ -100,7 +100,6 @@ func (x *call) answer(answers mcp.InputResponseMap) {
 
 // attend stays with a call until it ends, or has questions for the client.
 func (x *call) attend(l *leg) (mcp.Result, error) {
-	x.leg.Store(l)
 	maps.DeleteFunc(x.open, func(_ string, q *question) bool { return q.ctx.Err() != nil })
 	if len(x.open) == 0 {
 		select {

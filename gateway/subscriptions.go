@@ -59,7 +59,7 @@ func (c *client) subscribe(ctx context.Context, uri string, forStream bool) erro
 		return c.refusal(err)
 	}
 	g.prepare(ctx, v, "")
-	return c.refusal(v.inTurn(ctx, func(ctx context.Context) error {
+	return c.refusal(g.inTurn(ctx, v, func(ctx context.Context) error {
 		g.mu.Lock()
 		mine, attached := v.clients[c]
 		wanted, s := v.wantsLocked(own), mine[uri]
@@ -103,7 +103,7 @@ func (c *client) unsubscribe(uri string) {
 }
 
 func (g *Gateway) unsubscribeIfUnwanted(v *view, own string) {
-	_ = v.inTurn(g.life, func(ctx context.Context) error {
+	_ = g.inTurn(g.life, v, func(ctx context.Context) error {
 		g.mu.Lock()
 		wanted := v.wantsLocked(own) || v.lapsed || g.views[v.viewKey] != v
 		g.mu.Unlock()

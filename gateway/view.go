@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -19,6 +20,10 @@ type view struct {
 	after  <-chan struct{} // closed once the key's last session has been released, or nil
 	turn   chan struct{}   // a lock, held while the server is told of subscriptions or the log level
 
+	life    context.Context // ends when the key's last client leaves
+	endLife context.CancelFunc
+	users   sync.WaitGroup
+
 	// Gateway.mu guards these.
 	clients map[*client]subscriptions
 	indexes map[messages.List]*index
@@ -30,11 +35,26 @@ type view struct {
 
 type viewKey struct{ name, key string }
 
-func (v *view) in(ctx context.Context) context.Context {
+// use returns the context in which to use a view's session, until done. A key's release
+// waits for those who do, or the last of them would start a session that nobody ends.
+func (g *Gateway) use(ctx context.Context, v *view) (_ context.Context, done func()) {
 	if v.key == "" {
-		return ctx
+		return ctx, func() {}
 	}
-	return supervisor.WithKey(ctx, v.key)
+	ctx, cancel := context.WithCancel(supervisor.WithKey(ctx, v.key))
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if v.life.Err() != nil {
+		cancel()
+		return ctx, cancel
+	}
+	v.users.Add(1)
+	stop := context.AfterFunc(v.life, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+		v.users.Done()
+	}
 }
 
 func (g *Gateway) viewLocked(server *supervisor.Session, key string) *view {
@@ -45,6 +65,7 @@ func (g *Gateway) viewLocked(server *supervisor.Session, key string) *view {
 			viewKey: k, server: server, after: g.releasing[k], turn: make(chan struct{}, 1),
 			clients: map[*client]subscriptions{}, indexes: map[messages.List]*index{},
 		}
+		v.life, v.endLife = context.WithCancel(context.Background())
 		g.views[k] = v
 	}
 	return v
@@ -122,7 +143,9 @@ func (g *Gateway) detachLocked(c *client, v *view) func() {
 	released := make(chan struct{})
 	delete(g.views, v.viewKey)
 	g.releasing[v.viewKey] = released
+	v.endLife()
 	return func() {
+		v.users.Wait()
 		_ = v.server.Release(g.life, v.key) // what would not stop is in the supervisor's log
 		close(released)
 		g.mu.Lock()
@@ -134,11 +157,13 @@ func (g *Gateway) detachLocked(c *client, v *view) func() {
 }
 
 // inTurn runs f while nobody else tells the view's server of anything that stands.
-func (v *view) inTurn(ctx context.Context, f func(context.Context) error) error {
+func (g *Gateway) inTurn(ctx context.Context, v *view, f func(context.Context) error) error {
+	ctx, done := g.use(ctx, v)
+	defer done()
 	select {
 	case v.turn <- struct{}{}:
 		defer func() { <-v.turn }()
-		return f(v.in(ctx))
+		return f(ctx)
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -154,7 +179,7 @@ func (g *Gateway) prepare(ctx context.Context, v *view, level mcp.LoggingLevel) 
 	if !due {
 		return
 	}
-	_ = v.inTurn(ctx, func(ctx context.Context) error {
+	_ = g.inTurn(ctx, v, func(ctx context.Context) error {
 		g.mu.Lock()
 		setLevel, lapsed := lower(), v.takeLapsedLocked()
 		g.mu.Unlock()

@@ -103,7 +103,7 @@ func (s *serving) run(cmd *cobra.Command, args []string) error {
 
 // checkSigns names the flag, where the library would name a field of Go's.
 func checkSigns(cmd *cobra.Command) error {
-	for _, flag := range strings.Fields("max-in-flight max-clients requests-per-second idle-timeout max-message-bytes max-sessions max-processes starts-per-second drain-delay drain-timeout") {
+	for flag := range strings.FieldsSeq("max-in-flight max-clients requests-per-second idle-timeout max-message-bytes max-sessions max-processes starts-per-second drain-delay drain-timeout") {
 		if strings.HasPrefix(cmd.Flag(flag).Value.String(), "-") {
 			return fmt.Errorf("--%s is negative", flag)
 		}

@@ -1,0 +1,17 @@
+package gateway
+
+// Held counts what the gateway keeps for clients.
+func (g *Gateway) Held() int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	n := len(g.clients) + len(g.releasing) + g.calls
+	for _, v := range g.views {
+		if n += len(v.clients); v.key != "" {
+			n++
+		}
+	}
+	for _, t := range g.tenants {
+		n += len(t.clients) + t.requests + int(t.calls.Load())
+	}
+	return n
+}
