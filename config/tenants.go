@@ -1,11 +1,12 @@
 package config
 
 import (
-	"errors"
+	"fmt"
 	"maps"
 	"strings"
 
 	"github.com/mcpvisor/mcpvisor/internal/wire"
+	"github.com/mcpvisor/mcpvisor/messages"
 	"github.com/mcpvisor/mcpvisor/transport"
 )
 
@@ -64,7 +65,7 @@ func (t perTenant) Dialer(settings *wire.Settings) (wire.Dialer, error) {
 	}
 	own, known := t.tenants[tenant]
 	if !known && settings.Key != "" {
-		return nil, errors.New("the server's tenants do not include this one")
+		return nil, fmt.Errorf("%w: the server's tenants do not include this one", messages.ErrWithheld)
 	}
 	remote := func(h transport.HTTP) transport.HTTP {
 		h.Headers, h.HeadersFrom = overlaid(h.Headers, h.HeadersFrom, own.headers, headerIdentity)

@@ -204,6 +204,8 @@ func (k *keeper) Receive(ctx actor.Context) {
 		if !m.fromCaller || !m.call.routed {
 			k.checkDue(m.call)
 		}
+	case *youngDue:
+		k.setLateAlarms()
 	case *upkeepDue:
 		k.tendUpkeep()
 	case *weighed:

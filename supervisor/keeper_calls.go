@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/mcpvisor/mcpvisor/internal/health"
+	"github.com/mcpvisor/mcpvisor/internal/mail"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
 
@@ -189,7 +190,7 @@ func (k *keeper) setAlarm(c *call) {
 		k.line.aging = true
 		time.AfterFunc(youth, func() {
 			if k.life.Err() == nil {
-				k.post(&callDue{call: theYoung})
+				k.post(&youngDue{})
 			}
 		})
 	}
@@ -199,8 +200,7 @@ func (k *keeper) setAlarm(c *call) {
 // alarm each, they share one that rings within youth, and gives the rest their own.
 const youth = 500 * time.Millisecond
 
-// theYoung stands for those calls when that alarm rings.
-var theYoung = new(call)
+type youngDue struct{ mail.Quiet }
 
 func (k *keeper) setLateAlarms() {
 	k.line.aging = false
@@ -212,10 +212,6 @@ func (k *keeper) setLateAlarms() {
 }
 
 func (k *keeper) checkDue(c *call) {
-	if c == theYoung {
-		k.setLateAlarms()
-		return
-	}
 	if c.settled {
 		return
 	}

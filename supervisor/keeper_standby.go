@@ -47,8 +47,14 @@ func (k *keeper) tendStandby() {
 	switch wait := time.Until(b.pace.RetryAt()); {
 	case b.handover > 0 && k.next != nil && k.next.ctx.Err() != nil:
 		k.drainForNext() // Apply cannot wait for it any longer
-	case b.spare != nil || retired || k.state != messages.Ready || !k.hasStandby():
-	case wait <= 0:
+	case b.handover > 0 && b.spare == nil && k.state != messages.Ready: // there is nothing left to hand over
+		if k.dropSpare(); k.next != nil {
+			k.drainForNext()
+		}
+	case b.spare != nil || retired || k.state != messages.Ready || !k.hasStandby(): // so there are never three
+	case k.next != nil:
+		b.spare = k.spawnSession(k.next.next, true)
+	case wait <= 0 || b.handover > 0:
 		b.spare = k.spawnSession(k.setup, true)
 	case b.alarm == nil:
 		b.alarm = time.AfterFunc(wait, k.nudge)
@@ -76,10 +82,11 @@ func (k *keeper) retire(s *session, limit time.Duration) {
 }
 
 func (k *keeper) dropSpare() {
-	if b := &k.standby; b.spare != nil {
+	b := &k.standby
+	if b.spare != nil {
 		k.retire(b.spare, k.policy.CloseTimeout)
-		b.spare, b.waiting, b.handover = nil, false, 0
 	}
+	b.spare, b.waiting, b.handover = nil, false, 0
 }
 
 // beginHandover replaces a healthy session without a pause, if it can. The spare
@@ -88,13 +95,8 @@ func (k *keeper) beginHandover(s *setup, limit time.Duration) bool {
 	if !k.hasStandby() || !s.hasStandby() || k.state != messages.Ready {
 		return false
 	}
-	for _, other := range k.sessions {
-		if other.connected && other.patience != nil {
-			return false // the last one that was replaced is still finishing, and a spare would make three
-		}
-	}
 	k.dropSpare()
-	k.standby.spare, k.standby.handover = k.spawnSession(s, true), max(limit, time.Nanosecond)
+	k.standby.handover = max(limit, time.Nanosecond)
 	return true
 }
 

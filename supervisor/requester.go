@@ -147,7 +147,6 @@ func (k *keeper) startFeed(c *call) *feed {
 // deliver hands over a call's outcome, after all of its progress.
 func (k *keeper) deliver(c *call, o outcome) {
 	k.release(c.sender)
-	hand := func() { k.hand(c, o) }
 	switch f := c.feed; {
 	case f != nil:
 		close(f.reports)
@@ -159,12 +158,12 @@ func (k *keeper) deliver(c *call, o outcome) {
 				defer time.AfterFunc(guard.Grace/2, f.end).Stop() // within what Close waits
 				<-f.ctx.Done()
 			}
-			hand()
+			k.hand(c, o)
 		})
 	case o.listing != nil && c.reply == nil:
-		k.spawn(hand) // decoding it takes time
+		k.spawn(func() { k.hand(c, o) }) // decoding it takes time
 	default:
-		hand()
+		k.hand(c, o)
 	}
 }
 
