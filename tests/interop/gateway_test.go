@@ -81,7 +81,8 @@ func (v *visit) killedCallIsRepeatedOnlyIfSafe() {
 	killDuring := func(tool string, seconds int) (runs func() int) {
 		ledger := filepath.Join(v.dir, tool)
 		v.begin(python, exchange{tool: tool, args: object{"steps": 1, "seconds": seconds, "ledger": ledger}})
-		for v.next("progress").Progress != 1 { // an earlier call's
+		for began := false; !began; {
+			began = v.next("progress").Progress == 1 // any other is an earlier call's
 		}
 		v.kill(python)
 		return func() int {
