@@ -6,7 +6,7 @@ import (
 	"errors"
 	"maps"
 	"strings"
-	"sync/atomic"
+	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"go.opentelemetry.io/otel/propagation"
@@ -50,7 +50,10 @@ type call struct {
 	client *client
 	asked  mcp.Params // as the client gave them
 	first  *leg
-	leg    atomic.Pointer[leg] // nil between two
+
+	reporting sync.Mutex   // held while a report is written, so that none follows its leg's reply
+	leg       *leg         // nil between two
+	kept      []mcp.Params // the reports that came between two
 
 	// These are set if the call can outlast a leg.
 	cancel    func()
@@ -92,12 +95,12 @@ func (c *client) call(l *leg, params mcp.Params) (mcp.Result, error) {
 		return x.reply(nil, &messages.CallError{Delivery: messages.NotSent, Err: errClosing})
 	}
 	if resumed.call != nil {
-		resumed.call.leg.Store(l) // before the server can go on, and report
+		resumed.call.reportTo(l)
 		resumed.call.answer(answers)
 		return resumed.call.attend(l)
 	}
 
-	x.leg.Store(l)
+	x.leg = l
 	if !l.modern {
 		answers = nil
 	}
@@ -238,18 +241,3 @@ func newRequester(canBeAsked bool) context.Context {
 }
 
 func callIn(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
-
-func progress(ctx context.Context, report *mcp.ProgressNotificationParams) {
-	if l := callIn(ctx).leg.Load(); l != nil && l.ctx.Err() == nil && l.token != nil {
-		report.ProgressToken = l.token
-		_ = l.session.NotifyProgress(l.ctx, report)
-	}
-}
-
-// log passes a message on. A modern client gets only what it asked for, and a legacy one all until it says otherwise.
-func log(ctx context.Context, message *mcp.LoggingMessageParams) {
-	x := callIn(ctx)
-	if l := x.leg.Load(); l != nil && l.ctx.Err() == nil && (l.level != "" || !l.modern) && !below(message.Level, l.level) {
-		_, _ = x.client.send(l.ctx, "notifications/message", &mcp.ServerRequest[mcp.Params]{Session: l.session, Params: message})
-	}
-}

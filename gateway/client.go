@@ -163,6 +163,9 @@ func (c *client) leave() {
 	c.g.dropLocked(c)
 }
 
+// headStart lets a last reply arrive before the GET stream ends, at which a client may fail all its calls.
+const headStart = 100 * time.Millisecond
+
 // dropLocked ends a client: its calls, its subscriptions, and the sessions that were only its own.
 func (g *Gateway) dropLocked(c *client) {
 	if g.clients[c.id] != c {
@@ -176,9 +179,13 @@ func (g *Gateway) dropLocked(c *client) {
 	for v := range c.views {
 		g.leavers.Go(g.detachLocked(c, v))
 	}
+	closing := g.draining
 	g.leavers.Go(func() {
 		c.clearStates()
 		c.awaitReplies()
+		if closing && c.kind == bySession {
+			time.Sleep(headStart)
+		}
 		guard.Finish(func() { // the SDK would wait for a client that does not read
 			for session := range c.server.Sessions() {
 				_ = session.Close()

@@ -114,7 +114,7 @@ func (x *call) attend(l *leg) (mcp.Result, error) {
 			x.open["q"+strconv.Itoa(x.count)] = q
 		}
 	}
-	x.leg.Store(nil)
+	x.reportTo(nil)
 	questions := mcp.InputRequestMap{}
 	for key, q := range x.open {
 		questions[key] = q.params

@@ -146,9 +146,9 @@ func TestProgressLogsAndCancellationStayWithTheirCall(t *testing.T) {
 		} else {
 			must(t, c.SetLoggingLevel(t.Context(), &mcp.SetLoggingLevelParams{Level: "warning"}))
 		}
-		args := chaos.Args("a", "progress 1", "sleep 1s", "ask", "log info quiet", "log error loud")
+		args := chaos.Args("a", "progress 1", "log error early", "ask", "log info quiet", "log error loud")
 		equal(t, "the result", textOf(c.CallTool(t.Context(), &mcp.CallToolParams{Meta: meta, Name: act, Arguments: args})), "done a\naccept yes")
-		c.heard("mine at 1", "log loud")
+		c.heard("mine at 1", "log early", "log loud")
 		other.heard()
 
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
