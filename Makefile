@@ -1,5 +1,5 @@
 SYSTEMS := linux darwin windows
-TAGS    := interop,browser
+TAGS    := interop,browser,replicas
 
 SEEDS    ?= 10000
 DURATION ?= 10m
@@ -15,7 +15,7 @@ LINT_CACHED  := $(CURDIR)/.cache/golangci-lint-$(LINT_VERSION)
 LINT_FOUND    = $(shell for l in golangci-lint "$$(go env GOPATH)/bin/golangci-lint" "$(LINT_CACHED)/golangci-lint"; do \
 	[ "$$("$$l" version --short 2>/dev/null)" = $(LINT_VERSION) ] && echo "$$l" && break; done)
 
-.PHONY: api help demo test lint typecheck dist install-test interop conformance browser chaos soak fuzz bench bench-gateway
+.PHONY: api help demo test lint typecheck dist install-test interop conformance browser replicas chaos soak fuzz bench bench-gateway
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -55,6 +55,9 @@ conformance: ## Run the official client and server suites; needs Linux, npm, and
 
 browser: ## Test the status page; needs Chromium
 	go test -count=1 -tags browser ./tests/browser $(ARGS)
+
+replicas: ## Drain and kill gateways behind HAProxy, under load; needs Linux and haproxy
+	PATH="$$PATH:/usr/sbin" go test -count=1 -v -tags replicas ./tests/replicas $(ARGS)
 
 chaos: ## Run the simulation on SEEDS seeded schedules of faults
 	go test -count=1 -timeout 0 -v -run 'SeededSchedules' ./tests/sim -seeds=$(SEEDS)

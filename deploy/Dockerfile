@@ -11,7 +11,7 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN CGO_ENABLED=0 go build -trimpath -o /out/mcpvisor ./cmd/mcpvisor && mkdir /out/home
+RUN CGO_ENABLED=0 go build -trimpath -tags grpcnotrace -o /out/mcpvisor ./cmd/mcpvisor && mkdir /out/home
 
 FROM ${BASE}
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
