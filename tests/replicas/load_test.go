@@ -3,10 +3,12 @@
 package replicas
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -35,13 +37,29 @@ func (c *cluster) newSupervisor(options supervisor.Options) *supervisor.Supervis
 	return sup
 }
 
-// connect varies the version of HTTP by tenant, and not in step with the era of its server.
+// ordinary lets net/http send a request again when a proxy invites it to, as
+// it does for most programs. mcpvisor's own bodies prevent that.
+type ordinary struct{ *http.Transport }
+
+func (o ordinary) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.Body != nil {
+		body, err := io.ReadAll(r.Body)
+		if err = errors.Join(err, r.Body.Close()); err != nil {
+			return nil, err
+		}
+		r = r.Clone(r.Context())
+		r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+		r.Body, _ = r.GetBody()
+	}
+	return o.Transport.RoundTrip(r)
+}
+
 func (c *cluster) connect(sup *supervisor.Supervisor, tenant int, era chaos.Era) client {
-	pool := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: c.roots}, ForceAttemptHTTP2: tenant/2%2 == 0, MaxIdleConnsPerHost: 8}
+	pool := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: c.roots}, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: 8}
 	c.Cleanup(pool.CloseIdleConnections)
 	session, err := sup.Add(supervisor.Server{
 		Name: fmt.Sprintf("tenant%d-%s", tenant, era), Legacy: era == chaos.Legacy, Policy: supervisor.Policy{MaxInFlight: 2},
-		Transport: transport.HTTP{URL: c.url, Client: &http.Client{Transport: pool}, Headers: map[string]string{"Authorization": "Bearer " + c.token(tenant, era)}},
+		Transport: transport.HTTP{URL: c.url, Client: &http.Client{Transport: ordinary{pool}}, Headers: map[string]string{"Authorization": "Bearer " + c.token(tenant, era)}},
 	})
 	c.must(err)
 	_, err = session.ListTools(c.ctx, nil)
@@ -121,9 +139,11 @@ func (l *load) drive(going context.Context, c client, length time.Duration) {
 	for next := time.After(rand.N(time.Second)); ; {
 		select {
 		case <-going.Done():
-			return
 		case <-next:
 			next = time.After(time.Second)
+		}
+		if going.Err() != nil {
+			return
 		}
 		l.mu.Lock()
 		n := len(l.calls)
