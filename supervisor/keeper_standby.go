@@ -92,7 +92,7 @@ func (k *keeper) dropSpare() {
 // beginHandover replaces a healthy session without a pause, if it can. The spare
 // that is there will not do: it was started before whatever the host has changed.
 func (k *keeper) beginHandover(s *setup, limit time.Duration) bool {
-	if !k.hasStandby() || !s.hasStandby() || k.state != messages.Ready {
+	if !k.hasStandby() || !s.hasStandby() || k.state != messages.Ready || k.standby.handover > 0 {
 		return false
 	}
 	k.dropSpare()
