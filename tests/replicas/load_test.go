@@ -150,7 +150,7 @@ func (l *load) drive(going context.Context, c client, length time.Duration) {
 		id := fmt.Sprint(c.Name(), "-", n)
 		l.calls = append(l.calls, call{client: c, id: id, began: time.Now()})
 		l.mu.Unlock()
-		err := c.act(l.ctx, id, "run", fmt.Sprintf("sleep %dms", (length/2 + rand.N(length)).Milliseconds()))
+		err := c.act(l.ctx, id, "run", fmt.Sprintf("sleep %dms", (length/2+rand.N(length)).Milliseconds()))
 		l.mu.Lock()
 		l.calls[n].ended, l.calls[n].err = time.Now(), err
 		l.mu.Unlock()
