@@ -82,13 +82,20 @@ func refusedOnlyWhenFull(h *history, violated complaint) {
 		}
 		busy := count(h.keys(), func(s *serverRecord) bool {
 			return s.name != refused.server && (h.intervening(s.name, at, false) || slices.ContainsFunc(h.calls, func(c *call) bool {
-				return c.server == s.name && span{c.began, c.ended()}.has(at) && h.limitThatRefused(c) == 0
+				return c.server == s.name && span{c.began, c.ended()}.has(at) && h.mayHaveHadRoom(c)
 			}))
 		})
 		if busy < limit {
 			violated("%s was refused at %s, when %d of %d were busy", refused.id, h.clock(at), busy, limit)
 		}
 	}
+}
+
+// mayHaveHadRoom is false for a refused call, unless a reload came while it waited: it then competes for room again.
+func (h *history) mayHaveHadRoom(c *call) bool {
+	return h.limitThatRefused(c) == 0 || slices.ContainsFunc(h.interventions, func(i *intervention) bool {
+		return i.removes && i.server != c.server && i.concerns(c.server) && !i.start.After(c.ended()) && !i.end.Before(c.began)
+	})
 }
 
 // limitThatRefused returns the cap that a call's error names, or 0.
