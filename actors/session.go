@@ -1,5 +1,6 @@
 // Package actors holds the actors at the leaves of the tree. The supervisor
-// package spawns them; a host never does, and names nothing here.
+// package spawns them; a host never does, and names nothing here. A host's own
+// actors use package [messages], as examples/actors shows.
 //
 // A session owns one connection, from its dial to the end of its process, and
 // is never revived. It takes one message at a time and never waits: whatever

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/mcpvisor/mcpvisor/catalog"
+	"github.com/mcpvisor/mcpvisor/internal/naming"
 )
 
 func TestNamesNeverChange(t *testing.T) {
@@ -42,7 +43,7 @@ func TestNamesAreValidDistinctStableAndAttributable(t *testing.T) {
 	owners := map[string][2]string{}
 	hold := func(server, tool string) string {
 		name, pair := catalog.Name(server, tool), [2]string{server, tool}
-		if !accepted.MatchString(name) || name != catalog.Name(server, tool) || !catalog.MayBelongTo(name, server) {
+		if !accepted.MatchString(name) || name != catalog.Name(server, tool) || !naming.MayBelongTo(name, server) {
 			t.Fatalf("%q: %q is invalid, unstable or disowned", pair, name)
 		}
 		if owner, taken := owners[name]; taken && owner != pair {
@@ -72,7 +73,7 @@ func TestMayBelongToRulesOutOtherServers(t *testing.T) {
 		{"read", "files"},
 		{"", ""},
 	} {
-		if catalog.MayBelongTo(c[0], c[1]) {
+		if naming.MayBelongTo(c[0], c[1]) {
 			t.Errorf("%q may belong to %q", c[0], c[1])
 		}
 	}

@@ -95,6 +95,16 @@ func Load(path string, o Options) (*File, error) {
 	return load(path, o, sources{})
 }
 
+// Problems returns why servers are disabled, and then the warnings. Show them: [File.Servers] does not.
+func (f *File) Problems() (problems []*Problem) {
+	for _, e := range f.Entries {
+		if e.Problem != nil {
+			problems = append(problems, e.Problem)
+		}
+	}
+	return append(problems, f.Warnings...)
+}
+
 // Servers returns the servers that are enabled.
 func (f *File) Servers() []supervisor.Server {
 	var servers []supervisor.Server

@@ -14,9 +14,9 @@ func ExampleLoad() {
 	}
 	for _, entry := range file.Entries {
 		fmt.Println(entry.Server.Name, entry.Enabled)
-		if entry.Problem != nil {
-			fmt.Println("line", entry.Problem.Line, entry.Problem.Key)
-		}
+	}
+	for _, problem := range file.Problems() {
+		fmt.Println("line", problem.Line, problem.Key)
 	}
 	// file.Servers() is what supervisor.Supervisor.Apply takes.
 

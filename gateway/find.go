@@ -15,8 +15,8 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/yosida95/uritemplate/v3"
 
-	"github.com/mcpvisor/mcpvisor/catalog"
 	"github.com/mcpvisor/mcpvisor/internal/guard"
+	"github.com/mcpvisor/mcpvisor/internal/naming"
 	"github.com/mcpvisor/mcpvisor/internal/protocol"
 	"github.com/mcpvisor/mcpvisor/internal/text"
 	"github.com/mcpvisor/mcpvisor/messages"
@@ -95,7 +95,7 @@ func (c *client) findNamed(ctx context.Context, list messages.List, name string)
 	}
 	var failure error
 	for _, server := range c.g.servers() {
-		if !catalog.MayBelongTo(name, server.Name()) {
+		if !naming.MayBelongTo(name, server.Name()) {
 			continue
 		}
 		if v, err = c.attach(ctx, server); err != nil {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mcpvisor/mcpvisor/catalog"
 	"github.com/mcpvisor/mcpvisor/internal/httplink"
+	"github.com/mcpvisor/mcpvisor/internal/naming"
 	"github.com/mcpvisor/mcpvisor/internal/protocol"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
@@ -21,7 +21,7 @@ func (c *client) refuseMismatch(w http.ResponseWriter, r *http.Request, body []b
 	}
 	var mirrors protocol.Mirrors
 	for _, server := range c.g.servers() {
-		if mirrors == nil && (c.g.options.Server != "" || catalog.MayBelongTo(name, server.Name())) {
+		if mirrors == nil && (c.g.options.Server != "" || naming.MayBelongTo(name, server.Name())) {
 			if v, refused := c.attach(r.Context(), server); refused == nil {
 				x, _ := c.g.indexOf(r.Context(), v, messages.Tools, false)
 				mirrors = x.mirrors[name]

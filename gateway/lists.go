@@ -10,6 +10,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mcpvisor/mcpvisor/internal/protocol"
 	"github.com/mcpvisor/mcpvisor/messages"
 	"github.com/mcpvisor/mcpvisor/supervisor"
 )
@@ -25,7 +26,7 @@ type listing struct {
 func fetch(ctx context.Context, server *supervisor.Session, list messages.List) (l listing, err error) {
 	switch list {
 	case messages.Tools:
-		l.tools, err = collect(server.Tools(ctx, nil))
+		l.tools, err = collect(server.Tools(protocol.WithRelay(ctx, &protocol.Relay{}), nil))
 	case messages.Prompts:
 		l.prompts, err = collect(server.Prompts(ctx, nil))
 	case messages.Resources:

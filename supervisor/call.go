@@ -90,12 +90,13 @@ type outcome struct {
 	result  mcp.Result
 	listing *protocol.Listing
 	shelf   *shelf // with a listing
+	exact   bool   // it is for a gateway to pass on
 	err     error
 }
 
 func (o outcome) value() mcp.Result {
 	if o.listing != nil {
-		return o.listing.Result()
+		return o.listing.Result(o.exact)
 	}
 	return o.result
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcpvisor/mcpvisor/catalog"
+	"github.com/mcpvisor/mcpvisor/internal/naming"
 	"github.com/mcpvisor/mcpvisor/internal/protocol"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
@@ -113,7 +114,7 @@ func (s *Supervisor) resolve(ctx context.Context, name string) (*Session, string
 			return session, tool.Tool, nil
 		}
 	}
-	owners := slices.DeleteFunc(s.Sessions(), func(session *Session) bool { return !catalog.MayBelongTo(name, session.name) })
+	owners := slices.DeleteFunc(s.Sessions(), func(session *Session) bool { return !naming.MayBelongTo(name, session.name) })
 	shelves, err := discover(ctx, owners)
 	for i, session := range owners {
 		if shelf := shelves[i]; shelf != nil {

@@ -1,5 +1,8 @@
 // Package supervisor keeps a host's MCP connections working. Make a [Supervisor]
 // with [New], [Supervisor.Add] each server, and call it through its [Session].
+// For a model, give [Supervisor.Apply] the servers of a config file, show the model
+// what [Supervisor.Discover] returns, and pass its calls to [Supervisor.CallTool].
+// Errors, events and status are in package [messages].
 //
 // # Concurrency
 //

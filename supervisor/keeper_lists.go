@@ -87,7 +87,7 @@ func (k *keeper) read(c *call) {
 }
 
 func (k *keeper) serve(c *call) {
-	k.settle(c, outcome{listing: k.lists[c.list].offered, shelf: k.handle.tools.Load()})
+	k.settle(c, outcome{listing: k.lists[c.list].offered, shelf: k.handle.tools.Load(), exact: c.relay != nil})
 }
 
 func (k *keeper) refresh(c *call) { k.awaitFetch(c, slices.Collect(maps.Keys(k.lists))...) }

@@ -39,7 +39,7 @@ type Session struct {
 // Name returns the server's name.
 func (s *Session) Name() string { return s.name }
 
-// PID returns the address to which a host's actors send a [messages.Request].
+// PID returns the actor address, not a process id, to which a host's actors send a [messages.Request].
 // It is in [Options.ActorSystem], and stays the same across restarts.
 func (s *Session) PID() *actor.PID { return s.pid }
 
@@ -161,6 +161,9 @@ func (s *Session) Status() messages.Status {
 	}
 	return s.final
 }
+
+// Close is [Supervisor.Remove] with [mcp.ClientSession]'s signature. Policy.CloseTimeout bounds it.
+func (s *Session) Close() error { return s.close(context.Background()) }
 
 func request[R mcp.Result](ctx context.Context, s *Session, params mcp.Params) (R, error) {
 	o := s.do(newDetachedRequest(ctx, params))

@@ -51,10 +51,8 @@ func run(ctx context.Context, path string, m model, p *person, task string) (ans
 	if err != nil {
 		return "", err
 	}
-	for _, entry := range file.Entries {
-		if entry.Problem != nil {
-			p.tell("skipped: %v", entry.Problem)
-		}
+	for _, problem := range file.Problems() {
+		p.tell("%v", problem)
 	}
 
 	sup, err := supervisor.New(supervisor.Options{})

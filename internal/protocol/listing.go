@@ -147,7 +147,11 @@ func RestoreTools(saved []json.RawMessage) (*Listing, error) {
 }
 
 // Result returns the whole listing as one page, which shares nothing with it.
-func (l *Listing) Result() mcp.Result {
+// Its numbers are float64, as the SDK's are, unless they are to be exact.
+func (l *Listing) Result(exact bool) mcp.Result {
+	if l.List == messages.Tools && exact {
+		return &mcp.ListToolsResult{Cacheable: mcp.Cacheable{CacheScope: "private"}, Tools: l.Tools()}
+	}
 	cache := mcp.Cacheable{CacheScope: "private"}
 	switch l.List {
 	case messages.Prompts:
