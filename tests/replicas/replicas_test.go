@@ -176,8 +176,9 @@ func (l *load) kill(g *gateway) {
 func TestProgressIsStreamed(t *testing.T) {
 	c := newCluster(t)
 	sup := c.newSupervisor(supervisor.Options{})
-	for tenant := range 4 {
-		for _, era := range eras {
+	for i, era := range eras {
+		for serverEra := range eras {
+			tenant := 2*i + serverEra
 			ctx, reported := context.WithCancel(c.ctx)
 			ctx = supervisor.WithRequester(ctx, supervisor.Requester{Progress: func(context.Context, *mcp.ProgressNotificationParams) { reported() }})
 			// Nothing but a report in the middle of its response ends this call.
