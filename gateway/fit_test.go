@@ -59,7 +59,7 @@ func TestOddListingIsMadeValidForAStrictClient(t *testing.T) {
 		r := newRig(t, gateway.Options{}, chaos.Script{})
 		r.addOdd(map[string]string{
 			"tools/list": `{"tools":[{"name":"none"},{"name":"nulls","inputSchema":{"properties":null,"required":null}},` +
-				`{"name":"bools","inputSchema":{"type":"object","properties":{"a":true,"b":false},"required":["a",1]},"outputSchema":{"type":"array"}}]}`,
+				`{"name":"bools","inputSchema":{"type":"object","properties":{"a":true,"b":false},"required":["a",1]},"outputSchema":{"type":"array","maxItems":9007199254740993}}]}`,
 			"prompts/list": `{"prompts":[{"name":"p","arguments":[null,{"name":"a"}]}]}`,
 		})
 		p := r.pipeOf("2025-11-25")
@@ -67,7 +67,7 @@ func TestOddListingIsMadeValidForAStrictClient(t *testing.T) {
 			`{"inputSchema":{"type":"object"},"name":"mcp__x__none"}`, `{"inputSchema":{"type":"object"},"name":"mcp__x__nulls"}`,
 			`{"inputSchema":{"properties":{"a":{},"b":{"not":{}}},"required":["a"],"type":"object"},"name":"mcp__x__bools"}`)
 		p.exchange(request("prompts/list", "{}"), `"arguments":[{"name":"a"}]`)
-		r.pipe().exchange(modernLine(1, "tools/list", ""), `"outputSchema":{"type":"array"}`)
+		r.pipe().exchange(modernLine(1, "tools/list", ""), `"outputSchema":{"maxItems":9007199254740993,"type":"array"}`)
 	})
 }
 

@@ -303,3 +303,13 @@ func TestServerMayChangeEraAcrossARestart(t *testing.T) {
 		}
 	})
 }
+
+func TestSessionsCloseRemovesItsServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := inMemory(t, chaos.Script{}, supervisor.Policy{}).ready()
+		must(t, r.Close())
+		must(t, r.Close())
+		equal(t, "servers", len(r.sup.Sessions()), 0)
+		r.call(t.Context(), chaos.Act, "a").failed(t, messages.NotSent, messages.ErrClosed)
+	})
+}
