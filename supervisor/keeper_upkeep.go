@@ -70,12 +70,12 @@ func (k *keeper) tendUpkeep() {
 	}
 	switch {
 	case k.key == "":
-	case !u.downAt.IsZero() && due(u.downAt, k.options.Keys.DeadAfter) && due(wanted, k.options.Keys.DeadAfter):
+	case !u.downAt.IsZero() && due(u.downAt, k.options.KeyLimits.DeadAfter) && due(wanted, k.options.KeyLimits.DeadAfter):
 		k.reportRest(messages.Dead)
-		due(now, k.options.Keys.DeadAfter) // in case a call overtakes the report
-	case due(wanted, k.options.Keys.AbandonedAfter):
+		due(now, k.options.KeyLimits.DeadAfter) // in case a call overtakes the report
+	case due(wanted, k.options.KeyLimits.AbandonedAfter):
 		k.reportRest(messages.Abandoned)
-		due(now, k.options.Keys.AbandonedAfter)
+		due(now, k.options.KeyLimits.AbandonedAfter)
 	}
 	switch {
 	case k.state != messages.Ready || k.next != nil || k.standby.handover > 0:

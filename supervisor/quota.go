@@ -29,7 +29,7 @@ func (q *quota) rival(m *member) (*member, error) {
 	case has || len(q.claims) < q.limit:
 		return nil, nil
 	case q.idle.Len() == 0:
-		return nil, fmt.Errorf("%w: all %d %s are busy: try again later, or raise Options.Keys.%s", messages.ErrOverloaded, q.limit, q.what, q.field)
+		return nil, fmt.Errorf("%w: all %d %s are busy: try again later, or raise Options.KeyLimits.%s", messages.ErrOverloaded, q.limit, q.what, q.field)
 	}
 	return q.idle.Front().Value.(*member), nil
 }

@@ -59,8 +59,8 @@ type Options struct {
 	TracerProvider trace.TracerProvider
 	MeterProvider  metric.MeterProvider
 
-	// Keys bounds the sessions of servers that have a KeyedBy.
-	Keys KeyLimits
+	// KeyLimits bounds the sessions of servers that have a KeyedBy.
+	KeyLimits KeyLimits
 
 	// CacheDir is where listings of tools are also cached on disk. Empty means in memory only.
 	CacheDir string
@@ -107,8 +107,8 @@ func New(options Options) (*Supervisor, error) {
 	}
 	options.CacheTTL = cmp.Or(options.CacheTTL, 5*time.Minute)
 	var err error
-	if options.Keys, err = options.Keys.resolved(); err != nil {
-		return nil, fmt.Errorf("supervisor: Options.Keys.%w", err)
+	if options.KeyLimits, err = options.KeyLimits.resolved(); err != nil {
+		return nil, fmt.Errorf("supervisor: Options.KeyLimits.%w", err)
 	}
 	cache, err := listcache.New(options.CacheDir)
 	if err != nil {

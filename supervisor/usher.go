@@ -111,7 +111,7 @@ type (
 )
 
 func newUsher(t *tree) *usher {
-	limits := t.options.Keys
+	limits := t.options.KeyLimits
 	return &usher{
 		tree: t, starts: rate.NewLimiter(rate.Limit(limits.StartsPerSecond), limits.StartsPerSecond),
 		members: map[ticket]*member{}, leaving: map[ticket][]*member{}, alive: map[string]*member{},

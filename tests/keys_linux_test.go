@@ -68,7 +68,7 @@ func TestProcessTreePastItsMemoryLimitIsReplaced(t *testing.T) {
 
 func TestKeysShareAManagedProcessAndNothingElse(t *testing.T) {
 	p, managed := newManaged(t, legacyHTTP)
-	sup := newSupervisor(t, supervisor.Options{Keys: supervisor.KeyLimits{MaxProcesses: 1}})
+	sup := newSupervisor(t, supervisor.Options{KeyLimits: supervisor.KeyLimits{MaxProcesses: 1}})
 	r := add(t, sup, supervisor.Server{Name: "chaos", KeyedBy: "user", Transport: managed}, p.Server)
 	ann, bob := supervisor.WithKey(t.Context(), "ann"), supervisor.WithKey(t.Context(), "bob")
 	r.call(ann, chaos.Act, "a", "stderr about ann").is(t, "done a")

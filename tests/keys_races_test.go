@@ -16,7 +16,9 @@ import (
 	"github.com/mcpvisor/mcpvisor/transport"
 )
 
-func limited(limits supervisor.KeyLimits) supervisor.Options { return supervisor.Options{Keys: limits} }
+func limited(limits supervisor.KeyLimits) supervisor.Options {
+	return supervisor.Options{KeyLimits: limits}
+}
 
 // reload begins to apply a change to the description.
 func (r *keyedRig) reload(ctx context.Context) <-chan error {

@@ -131,7 +131,7 @@ func TestCallWithoutAGoodKeyIsRefused(t *testing.T) {
 
 func TestOneKeysCrashLoopTouchesNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := keyed(t, chaos.Script{}, supervisor.Options{Keys: supervisor.KeyLimits{StartsPerSecond: 2}}, supervisor.Policy{})
+		r := keyed(t, chaos.Script{}, supervisor.Options{KeyLimits: supervisor.KeyLimits{StartsPerSecond: 2}}, supervisor.Policy{})
 		r.serves("ann", "a")
 		must(t, r.of("bob").Set(chaos.Script{FailStarts: chaos.UntilHealed}))
 		r.call(r.as("bob"), chaos.Act, "b").failed(t, messages.NotSent, messages.ErrBreakerOpen)
@@ -179,7 +179,7 @@ func TestCapEvictsTheLongestIdleAndNeverABusyKey(t *testing.T) {
 	for name, limits := range map[string]supervisor.KeyLimits{"MaxSessions": {MaxSessions: 3}, "MaxProcesses": {MaxProcesses: 3}} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				r := keyed(t, chaos.Script{}, supervisor.Options{Keys: limits}, supervisor.Policy{})
+				r := keyed(t, chaos.Script{}, supervisor.Options{KeyLimits: limits}, supervisor.Policy{})
 				calls := []<-chan reply{r.queue(r.as("ann"), chaos.Act, "a", "sleep 1m")}
 				for i, key := range []string{"bob", "cy", "bob", "di"} {
 					pass(time.Second)
@@ -203,7 +203,7 @@ func TestCapEvictsTheLongestIdleAndNeverABusyKey(t *testing.T) {
 
 func TestKeyIsNotBusyOnceItsCallHasReturned(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := keyed(t, chaos.Script{}, supervisor.Options{Keys: supervisor.KeyLimits{MaxProcesses: 1}}, supervisor.Policy{})
+		r := keyed(t, chaos.Script{}, supervisor.Options{KeyLimits: supervisor.KeyLimits{MaxProcesses: 1}}, supervisor.Policy{})
 		for i := range 100 {
 			r.serves(fmt.Sprint("user", i%2), fmt.Sprint(i))
 		}
@@ -212,7 +212,7 @@ func TestKeyIsNotBusyOnceItsCallHasReturned(t *testing.T) {
 
 func TestStartsOfKeysArePacedWithinTheirCallsDeadlines(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := keyed(t, chaos.Script{}, supervisor.Options{Keys: supervisor.KeyLimits{StartsPerSecond: 2}}, supervisor.Policy{})
+		r := keyed(t, chaos.Script{}, supervisor.Options{KeyLimits: supervisor.KeyLimits{StartsPerSecond: 2}}, supervisor.Policy{})
 		var calls []<-chan reply
 		for i := range 6 {
 			calls = append(calls, r.queue(r.as(fmt.Sprint("user", i)), chaos.Act, "a"))
@@ -261,7 +261,7 @@ func TestReloadLosesNoCallOfAKey(t *testing.T) {
 
 func TestReleaseAndRemoveEndKeyedSessions(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := keyed(t, chaos.Script{}, supervisor.Options{Keys: supervisor.KeyLimits{StartsPerSecond: 2}}, supervisor.Policy{})
+		r := keyed(t, chaos.Script{}, supervisor.Options{KeyLimits: supervisor.KeyLimits{StartsPerSecond: 2}}, supervisor.Policy{})
 		r.serves("ann", "a")
 		flying := r.queue(r.as("bob"), chaos.Act, "b", "sleep 5s")
 		held := r.queue(r.as("cy"), chaos.Act, "c")

@@ -207,7 +207,7 @@ func TestSessionsRestartsBreakersAndQueuesAreMeasured(t *testing.T) {
 func TestTelemetryHoldsNoArgumentAndNoKey(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		o := observe(t)
-		o.options.Keys.MaxProcesses = 2
+		o.options.KeyLimits.MaxProcesses = 2
 		r := keyed(t, chaos.Script{Resources: true}, o.options, supervisor.Policy{})
 		r.call(r.as("private-ann"), chaos.Act, "private-id", "private-step").failed(t, messages.Answered)
 		_, err := r.ReadResource(r.as("private-ann"), &mcp.ReadResourceParams{URI: "chaos://private-uri"})

@@ -69,7 +69,7 @@ func (s *serving) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer s.door.close()
-	options := supervisor.Options{Keys: s.keys, Fallback: supervisor.Requester{Sample: nobodySamples}}
+	options := supervisor.Options{KeyLimits: s.keys, Fallback: supervisor.Requester{Sample: nobodySamples}}
 	defer s.lookout.close()
 	if err := s.lookout.open(cmd.Context(), s.app, &options); err != nil {
 		return err

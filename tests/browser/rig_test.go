@@ -42,7 +42,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T, options admin.Options) *rig {
-	sup, err := supervisor.New(supervisor.Options{Keys: supervisor.KeyLimits{MaxProcesses: 2000, StartsPerSecond: 2000}})
+	sup, err := supervisor.New(supervisor.Options{KeyLimits: supervisor.KeyLimits{MaxProcesses: 2000, StartsPerSecond: 2000}})
 	must(t, err)
 	t.Cleanup(func() { must(t, sup.Close(context.Background())) })
 	handler, err := admin.New(sup, options)

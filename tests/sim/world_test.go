@@ -99,7 +99,7 @@ func newWorld(p plan, h *history) *world {
 	w.system = actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
 		return slog.New(slog.NewJSONHandler(w, nil))
 	}))
-	options := supervisor.Options{ActorSystem: w.system, Logger: zerolog.New(w), Fallback: w.requester(nobody), Keys: p.limits}
+	options := supervisor.Options{ActorSystem: w.system, Logger: zerolog.New(w), Fallback: w.requester(nobody), KeyLimits: p.limits}
 	if p.wrapped {
 		options.Wrap = w.wrap
 	}

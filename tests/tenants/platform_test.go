@@ -85,7 +85,7 @@ func newPlatform(t *testing.T, tenants []*tenant) *platform {
 	file, err := config.Load(path, config.Options{})
 	must(t, err)
 
-	p.sup, err = supervisor.New(supervisor.Options{Keys: supervisor.KeyLimits{StartsPerSecond: len(tenants)}})
+	p.sup, err = supervisor.New(supervisor.Options{KeyLimits: supervisor.KeyLimits{StartsPerSecond: len(tenants)}})
 	must(t, err)
 	t.Cleanup(func() { must(t, p.sup.Close(context.Background())) })
 	for _, entry := range file.Entries {
