@@ -2,6 +2,6 @@
 // exchange with a server's keeper, and the states, events and errors that every
 // host sees.
 //
-// It holds data only. Messages travel as pointers, and nobody changes one, or
+// It holds data only, and starts no goroutine. Messages travel as pointers, and nobody changes one, or
 // anything it points to, after sending it.
 package messages

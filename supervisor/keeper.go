@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"cmp"
 	"container/list"
 	"context"
 	"sync/atomic"
@@ -165,8 +164,7 @@ func (k *keeper) Receive(ctx actor.Context) {
 	case *call:
 		k.take(m)
 	case *routed:
-		k.seat.seen++
-		k.admit(m.call)
+		k.routed(m)
 	case *messages.Close:
 		k.close(m)
 	case messages.Request:
@@ -185,8 +183,7 @@ func (k *keeper) Receive(ctx actor.Context) {
 	case *dismissed:
 		k.dismissed(m)
 	case *retire:
-		k.seat.farewell = *m
-		k.close(&messages.Close{Context: m.ctx})
+		k.leave(m)
 
 	case mail.FromSession:
 		if s := k.sessions[m.Sender()]; s != nil { // or else it has gone, and its messages are stale
@@ -216,7 +213,7 @@ func (k *keeper) Receive(ctx actor.Context) {
 		k.step(health.Tick)
 	case *nudged:
 	case *released:
-		k.service, k.releasing, k.leftOver = nil, false, cmp.Or(m.err, k.leftOver)
+		k.released(m)
 
 	case *actor.Started:
 		k.started()

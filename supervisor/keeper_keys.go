@@ -134,6 +134,16 @@ type retire struct {
 	cause  error // for the calls that it cuts short
 }
 
+func (k *keeper) routed(m *routed) {
+	k.seat.seen++
+	k.admit(m.call)
+}
+
+func (k *keeper) leave(m *retire) {
+	k.seat.farewell = *m
+	k.close(&messages.Close{Context: m.ctx})
+}
+
 // removal is why a closing keeper fails a call.
 func (k *keeper) removal() error { return cmp.Or(k.seat.farewell.cause, errRemoved) }
 

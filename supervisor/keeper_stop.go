@@ -147,6 +147,10 @@ func (k *keeper) continueDrain() {
 	}
 }
 
+func (k *keeper) released(m *released) {
+	k.service, k.releasing, k.leftOver = nil, false, cmp.Or(m.err, k.leftOver)
+}
+
 // stop settles whatever is still open, for the last time.
 func (k *keeper) stop() {
 	k.stopped = true

@@ -135,3 +135,16 @@ func TestKeyCannotHaveAManagedProcessOfItsOwn(t *testing.T) {
 		})}, p.Server)
 	mentions(t, r.call(supervisor.WithKey(t.Context(), "ann"), chaos.Act, "a").err, "use Stdio")
 }
+
+func TestKeysSecretIsMaskedInWhatAManagedProcessWrites(t *testing.T) {
+	p, managed := newManaged(t, legacyHTTP)
+	r := add(t, newSupervisor(t, supervisor.Options{}), supervisor.Server{Name: "chaos", KeyedBy: "user", Transport: transport.Keyed(
+		func(_ context.Context, key string) (transport.Transport, error) {
+			own := managed
+			own.HTTP.Headers = map[string]string{"X-Token": "hush-" + key + "-1234"}
+			return own, nil
+		})}, p.Server).ready()
+	events := r.sup.Events(t.Context())
+	_ = r.call(supervisor.WithKey(t.Context(), "ann"), chaos.Act, "a", "stderr got hush-ann-1234", "crash")
+	mentions(t, next(t, events, func(e *messages.StateChanged) bool { return e.Key == "" && e.Err != nil }).Err, "got ***")
+}

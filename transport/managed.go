@@ -79,6 +79,8 @@ func (d *managedDialer) Dial(ctx context.Context) (wire.Link, error) {
 		_, _ = d.service.command.environment(d.remote.Secrets) // for the secrets in it
 		if d.remote.Key == "" {                                // what the process writes may be about any key
 			d.remote.Output.Follow(d.service.settings.Output)
+		} else {
+			d.remote.Secrets.Share(d.service.settings.Secrets)
 		}
 	}
 	select {

@@ -4,6 +4,11 @@
 // A transport is a description, and can be shared. For each session it opens one
 // fresh connection, says which requests were written to it, and ends it
 // completely. It knows nothing of actors, retries or breakers.
+//
+// # Concurrency
+//
+// A description is copied when its server is added, and has no goroutine of its own.
+// The functions in [Func] and [Keyed] may be called from several goroutines at once.
 package transport
 
 import "github.com/mcpvisor/mcpvisor/internal/wire"

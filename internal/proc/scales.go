@@ -34,9 +34,9 @@ func (s *Scales) Resident(pid int) (bytes int) {
 		s.readAt = time.Now()
 	}
 	counted := map[int]bool{}
-	for todo := []int{pid}; len(todo) > 0; todo = todo[1:] {
-		if next := todo[0]; !counted[next] {
-			counted[next], bytes, todo = true, bytes+s.resident[next], append(todo, s.kin[next]...)
+	for rest := []int{pid}; len(rest) > 0; rest = rest[1:] {
+		if next := rest[0]; !counted[next] {
+			counted[next], bytes, rest = true, bytes+s.resident[next], append(rest, s.kin[next]...)
 		}
 	}
 	return bytes

@@ -32,6 +32,7 @@ func Suspect(name string) bool { return suspectName.MatchString(name) }
 type Set struct {
 	mu     sync.Mutex
 	values []string // replaced, never changed
+	also   *Set     // takes them all too
 }
 
 // Add records a secret, along with the forms in which a server is likely to echo it.
@@ -50,8 +51,25 @@ func (s *Set) Add(value string) {
 	slices.Sort(forms)
 	forms = slices.DeleteFunc(slices.Compact(forms), func(f string) bool { return len(f) < shortest })
 
+	s.add(forms)
+}
+
+// Share gives other all that s has and will have. other must not share with s.
+func (s *Set) Share(other *Set) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if other != s {
+		s.also = other
+		other.add(s.values)
+	}
+}
+
+func (s *Set) add(forms []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.also != nil {
+		s.also.add(forms)
+	}
 	values := slices.DeleteFunc(slices.Clone(s.values), func(v string) bool { return slices.Contains(forms, v) })
 	values = append(values, forms...)
 	s.values = values[max(0, len(values)-capacity):]
