@@ -40,8 +40,8 @@ func describe(w io.Writer, v reflect.Value, depth int) {
 	defer fmt.Fprint(w, ")")
 	switch v = exposed(v); v.Kind() {
 	case reflect.Struct:
-		for i := range v.NumField() {
-			describe(w, v.Field(i), depth+1)
+		for _, field := range v.Fields() {
+			describe(w, field, depth+1)
 		}
 	case reflect.Slice, reflect.Array:
 		for i := range v.Len() {
