@@ -20,6 +20,7 @@ import (
 	"github.com/mcpvisor/mcpvisor/chaos"
 	"github.com/mcpvisor/mcpvisor/messages"
 	"github.com/mcpvisor/mcpvisor/supervisor"
+	"github.com/mcpvisor/mcpvisor/transport"
 )
 
 const (
@@ -183,6 +184,8 @@ func TestSessionsRestartsBreakersAndQueuesAreMeasured(t *testing.T) {
 		r := addInMemory(t, newSupervisor(t, o.options), supervisor.Server{Name: "chaos", Policy: supervisor.Policy{BreakerThreshold: 2}}, chaos.Script{}).ready()
 		o.has(1, "mcpvisor.sessions", "mcpvisor.state=ready")
 		o.has(0, "mcpvisor.sessions", "mcpvisor.state=down")
+		o.has(0, "mcpvisor.restarts", "mcpvisor.cause=failure")
+		o.has(0, "mcpvisor.restarts", "mcpvisor.cause=planned")
 		for _, id := range []string{"a", "b", "c"} {
 			r.queue(t.Context(), chaos.Act, id, "sleep 1s")
 		}
@@ -275,6 +278,52 @@ func TestProviderThatBlocksDelaysOneCallBrieflyAndHoldsNoGoroutinePerCall(t *tes
 			})
 		})
 	}
+}
+
+func TestTracerThatBlocksCostsHurriedCallsOneWaitInAll(t *testing.T) {
+	for name, ahead := range map[string]int{"alone": 0, "behind a patient call": 1} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				stuck := make(chan struct{})
+				defer close(stuck)
+				r := tap(t, mischief{where: "start", do: func() { <-stuck }}.options(), chaos.Script{})
+				for range ahead {
+					r.queue(t.Context(), chaos.Act, "patient")
+				}
+				began := time.Now()
+				for _, id := range []string{"a", "b", "c"} {
+					r.call(within(t, 10*time.Millisecond), chaos.Act, id).is(t, "done "+id)
+				}
+				equal(t, "the delay", time.Since(began), 5*time.Millisecond)
+			})
+		})
+	}
+}
+
+func TestNameThatATerminalWouldActOnIsNoLabel(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const name = "a\x1b[2Jb"
+		o, server := observe(t), mcp.NewServer(&mcp.Implementation{Name: "odd"}, nil)
+		server.AddPrompt(&mcp.Prompt{Name: name}, func(context.Context, *mcp.GetPromptRequest) (*mcp.GetPromptResult, error) {
+			return &mcp.GetPromptResult{}, nil
+		})
+		session, err := newSupervisor(t, o.options).Add(supervisor.Server{Name: "odd", Transport: transport.Func(func(context.Context) (mcp.Transport, error) {
+			ours, theirs := mcp.NewInMemoryTransports()
+			_, err := server.Connect(t.Context(), theirs, nil)
+			return ours, err
+		})})
+		must(t, err)
+		_, err = session.ListPrompts(t.Context(), nil)
+		must(t, err)
+		equal(t, "the listing's span", o.span().Name(), "prompts/list")
+		_, err = session.GetPrompt(t.Context(), &mcp.GetPromptParams{Name: name})
+		must(t, err)
+
+		span := o.span()
+		equal(t, "the span's name", span.Name(), "prompts/get")
+		equal(t, "its prompt", attributeOf(span, "gen_ai.prompt.name"), `a\x1b[2Jb`)
+		o.has(1, callDuration, "gen_ai.prompt.name=_OTHER")
+	})
 }
 
 func TestProviderThatPanicsIsReportedAndFailsNoCall(t *testing.T) {
