@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
+
+	"github.com/mcpvisor/mcpvisor/internal/loopback"
 )
 
 // guarded serves whoever has the token, or if there is none, this machine.
@@ -41,15 +43,10 @@ func (h *Handler) local(next http.Handler) http.Handler {
 		switch {
 		case !overUnixSocket && !peer.Addr().Unmap().IsLoopback():
 			say(w, http.StatusForbidden, "without an admin token, only loopback is served")
-		case !isLoopback((&url.URL{Host: r.Host}).Hostname()):
+		case !loopback.Is((&url.URL{Host: r.Host}).Hostname()):
 			say(w, http.StatusForbidden, "without an admin token, the Host must be localhost or a loopback address")
 		default:
 			next.ServeHTTP(w, r)
 		}
 	})
-}
-
-func isLoopback(host string) bool {
-	addr, _ := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || addr.Unmap().IsLoopback()
 }

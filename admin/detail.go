@@ -2,7 +2,6 @@ package admin
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,8 +10,8 @@ import (
 
 	"github.com/mcpvisor/mcpvisor/catalog"
 	"github.com/mcpvisor/mcpvisor/internal/overview"
-	"github.com/mcpvisor/mcpvisor/internal/schema"
 	"github.com/mcpvisor/mcpvisor/internal/text"
+	"github.com/mcpvisor/mcpvisor/internal/toolcheck"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
 
@@ -82,19 +81,8 @@ func describeTool(tool catalog.Tool) overview.Tool {
 	} else if a != nil && a.IdempotentHint {
 		shown.Hint = "idempotent"
 	}
-	warn := func(format string, args ...any) {
-		shown.Warnings = append(shown.Warnings, line(fmt.Sprintf(format, args...), shortText))
-	}
-	if err := schema.Check(tool.InputSchema, struct{}{}); errors.Is(err, schema.ErrUnusable) {
-		warn("input: %v", err)
-	}
-	if err := schema.Check(tool.OutputSchema, struct{}{}); tool.OutputSchema != nil && errors.Is(err, schema.ErrUnusable) {
-		warn("output: %v", err)
-	}
-	for _, provider := range []catalog.Provider{catalog.OpenAI, catalog.Anthropic, catalog.Gemini} {
-		if _, refusals, _ := provider.Convert(tool.InputSchema); len(refusals) > 0 {
-			warn("%v refuses %s in its input schema", provider, refusals[0].Path)
-		}
+	for _, w := range toolcheck.Warnings(tool) {
+		shown.Warnings = append(shown.Warnings, line(w.Schema+": "+w.Text, shortText))
 	}
 	return shown
 }

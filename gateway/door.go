@@ -16,6 +16,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/mcpvisor/mcpvisor/internal/guard"
+	"github.com/mcpvisor/mcpvisor/internal/loopback"
 )
 
 // A tenant is whoever a credential stands for. The one without a name has none.
@@ -78,11 +79,6 @@ func hostOf(address string) string {
 	return strings.Trim(address, "[]")
 }
 
-func isLoopback(host string) bool {
-	addr, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || err == nil && addr.Unmap().IsLoopback()
-}
-
 func among(names []string, name string) bool {
 	return slices.ContainsFunc(names, func(each string) bool { return strings.EqualFold(strings.Trim(each, "[]"), name) })
 }
@@ -94,7 +90,7 @@ func (g *Gateway) checkSite(w http.ResponseWriter, r *http.Request) *rebuff {
 	switch {
 	case o.Authenticate == nil && err == nil && !peer.Addr().Unmap().IsLoopback():
 		return &rebuff{http.StatusForbidden, "without bearer tokens, the gateway serves only loopback"}
-	case !isLoopback(host) && !among(o.Hosts, host) && (o.Authenticate == nil || len(o.Hosts) > 0):
+	case !loopback.Is(host) && !among(o.Hosts, host) && (o.Authenticate == nil || len(o.Hosts) > 0):
 		return &rebuff{http.StatusForbidden, "the Host header is not one of the gateway's names"}
 	case origin == "", strings.EqualFold(origin, "http://"+r.Host), strings.EqualFold(origin, "https://"+r.Host):
 		return nil

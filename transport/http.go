@@ -13,6 +13,7 @@ import (
 	"github.com/mcpvisor/mcpvisor/auth"
 	"github.com/mcpvisor/mcpvisor/internal/credential"
 	"github.com/mcpvisor/mcpvisor/internal/httplink"
+	"github.com/mcpvisor/mcpvisor/internal/loopback"
 	"github.com/mcpvisor/mcpvisor/internal/wire"
 )
 
@@ -132,15 +133,16 @@ func (h HTTP) parseURL() (*url.URL, error) {
 		return nil, errors.New("URL does not begin with https:// or http://")
 	case u.Hostname() == "":
 		return nil, errors.New("URL has no host")
-	case u.Scheme == "http" && !h.AllowHTTP && !isLoopback(u.Hostname()):
+	case u.Scheme == "http" && !h.AllowHTTP && !isLocal(u.Hostname()):
 		return nil, errors.New("URL is plain http to a host other than loopback: use https, or set AllowHTTP")
 	}
 	return u, nil
 }
 
-func isLoopback(host string) bool {
-	addr, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || (err == nil && (addr.IsLoopback() || addr.IsUnspecified()))
+// isLocal includes 0.0.0.0, which servers print as their address, and which dials this machine.
+func isLocal(host string) bool {
+	addr, _ := netip.ParseAddr(host)
+	return loopback.Is(host) || addr.IsUnspecified()
 }
 
 func (d *httpDialer) Dial(ctx context.Context) (wire.Link, error) {

@@ -9,10 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mcpvisor/mcpvisor/catalog"
 	"github.com/mcpvisor/mcpvisor/config"
-	"github.com/mcpvisor/mcpvisor/internal/schema"
 	"github.com/mcpvisor/mcpvisor/internal/text"
+	"github.com/mcpvisor/mcpvisor/internal/toolcheck"
 	"github.com/mcpvisor/mcpvisor/supervisor"
 )
 
@@ -134,34 +133,12 @@ func (r *report) takeStock(ctx context.Context, s *supervisor.Session) error {
 		}
 	}
 	r.Resources = len(resources) - r.Templates
-	r.Warnings = append(r.Warnings, schemaWarnings(tools)...)
-	return cmp.Or(toolsErr, promptsErr, resourcesErr)
-}
-
-// schemaWarnings names the schemas that cannot be checked against, and what
-// providers refuse even after the catalog has converted them.
-func schemaWarnings(tools []catalog.Tool) []string {
-	var warnings []string
 	for _, tool := range tools {
-		if err := schema.Check(tool.InputSchema, struct{}{}); errors.Is(err, schema.ErrUnusable) {
-			warnings = append(warnings, fmt.Sprintf("input of tool %q: %v", tool.Tool, err))
-		}
-		if err := schema.Check(tool.OutputSchema, struct{}{}); tool.OutputSchema != nil && errors.Is(err, schema.ErrUnusable) {
-			warnings = append(warnings, fmt.Sprintf("output of tool %q: %v", tool.Tool, err))
-		}
-		for _, provider := range []catalog.Provider{catalog.OpenAI, catalog.Anthropic, catalog.Gemini} {
-			// The only error is for a schema that is no object, and a catalog has none.
-			_, refusals, _ := provider.Convert(tool.InputSchema)
-			var paths []string
-			for _, refusal := range refusals {
-				paths = append(paths, refusal.Path)
-			}
-			if paths != nil {
-				warnings = append(warnings, fmt.Sprintf("input of tool %q: %v refuses %s", tool.Tool, provider, some(paths)))
-			}
+		for _, w := range toolcheck.Warnings(tool) {
+			r.Warnings = append(r.Warnings, fmt.Sprintf("%s of tool %q: %s", w.Schema, tool.Tool, w.Text))
 		}
 	}
-	return warnings
+	return cmp.Or(toolsErr, promptsErr, resourcesErr)
 }
 
 func (r report) text(out stream) string {

@@ -173,6 +173,8 @@ func TestStatusPrintsWhatTheAdminPortKnows(t *testing.T) {
 		return string(out)
 	}
 	wantMatches(t, status(1, nil, w.admin), "wants its admin token")
+	wantMatches(t, status(1, []string{token[0] + "0"}, w.admin), "does not accept this admin token")
+	wantMatches(t, status(1, token, w.admin+"elsewhere/"), `404: is it the admin port\?`)
 	wantMatches(t, status(1, token, w.admin, "--server", "other"), `no server is named "other"`)
 	wantMatches(t, status(0, token, w.admin, "--server", "good"), `, ready$`, `^good +ready +closed .* 0.0% `, `^read +read-only `, ` good +started `)
 
@@ -265,6 +267,7 @@ func TestOnlyAnEnvironmentThatAsksForOTLPGetsIt(t *testing.T) {
 func TestStatusAddressIsReadAsAPersonWouldTypeIt(t *testing.T) {
 	for address, want := range map[string]string{
 		":9000":                                 "^http://127.0.0.1:9000/status.json ",
+		"9000":                                  "^http://127.0.0.1:9000/status.json ",
 		"[::1]:9000":                            `^http://\[::1\]:9000/status.json `,
 		"https://host.example/ops/":             "^https://host.example/ops/status.json ",
 		"http://localhost:9000/ops/status.json": "^http://localhost:9000/ops/status.json ",

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mcpvisor/mcpvisor/internal/loopback"
 	"github.com/mcpvisor/mcpvisor/internal/overview"
 	"github.com/mcpvisor/mcpvisor/internal/text"
 )
@@ -69,8 +69,8 @@ func (a *app) statusCommand() *cobra.Command {
 }
 
 func statusURL(address string, allowHTTP bool) (*url.URL, error) {
-	if strings.HasPrefix(address, ":") {
-		address = "127.0.0.1" + address
+	if port := strings.TrimPrefix(address, ":"); strings.HasPrefix(address, ":") || port != "" && strings.Trim(port, "0123456789") == "" {
+		address = "127.0.0.1:" + port
 	}
 	if !strings.Contains(address, "://") {
 		address = "http://" + address
@@ -79,7 +79,7 @@ func statusURL(address string, allowHTTP bool) (*url.URL, error) {
 	switch {
 	case err != nil, at.Hostname() == "", at.Scheme != "http" && at.Scheme != "https", at.User != nil:
 		return nil, fmt.Errorf("the address is neither a host and a port, such as %s, nor an http or https URL without a password", defaultAdmin)
-	case at.Scheme == "http" && !allowHTTP && at.Hostname() != "localhost" && !net.ParseIP(at.Hostname()).IsLoopback():
+	case at.Scheme == "http" && !allowHTTP && !loopback.Is(at.Hostname()):
 		return nil, errors.New("the admin token would cross the network in the clear: use https, or --allow-http")
 	}
 	at.Path, at.RawPath = strings.TrimSuffix(strings.TrimSuffix(at.Path, "/status.json"), "/")+"/status.json", ""
@@ -107,6 +107,10 @@ func fetchStatus(ctx context.Context, at *url.URL, token string) ([]byte, error)
 		return nil, context.Cause(ctx)
 	case err != nil:
 		return nil, exitFailed.errorf("%w\nIs mcpvisor serve running there, with --admin?", err)
+	case response.StatusCode == http.StatusUnauthorized && token != "":
+		return nil, exitFailed.errorf("%s does not accept this admin token", at.Host)
+	case response.StatusCode == http.StatusNotFound && at.RawQuery == "":
+		return nil, exitFailed.errorf("%s answered HTTP 404: is it the admin port?", at.Host)
 	case response.StatusCode == http.StatusUnauthorized:
 		return nil, exitFailed.errorf("%s wants its admin token: give it with --admin-token-file or $%s", at.Host, adminTokenVariable)
 	case response.StatusCode != http.StatusOK:
