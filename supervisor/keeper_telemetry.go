@@ -96,7 +96,9 @@ func (c *call) closeAccount(o outcome) {
 
 // countStart runs before the state changes. A first session, or one after idleness, is no restart.
 func (k *keeper) countStart() {
-	if k.generation > 0 && k.state != messages.Idle {
+	if k.generation == 0 {
+		k.telemetry.Started(k.name)
+	} else if k.state != messages.Idle {
 		k.handle.tally.countRestart()
 		k.telemetry.Restarted(k.name, k.state == messages.Down || k.state == messages.NeedsLogin)
 	}

@@ -149,7 +149,8 @@ func TestAdminPortServesMetricsAndIsUnreadyFromTheSignalOn(t *testing.T) {
 	w.call(nil)
 	w.await("readyz", "^200")
 	w.await("metrics", `mcp_client_operation_duration_seconds_count{[^}]*gen_ai_tool_name="act"[^}]*mcpvisor_server="good"} 1\n`)
-	w.await("metrics", `mcpvisor_restarts_total{mcpvisor_cause="failure",mcpvisor_server="sick"}`)
+	w.await("metrics", `mcpvisor_restarts_total{mcpvisor_cause="failure",mcpvisor_server="sick"} [1-9]`)
+	w.await("metrics", `mcpvisor_restarts_total{mcpvisor_cause="failure",mcpvisor_server="good"} 0\n`)
 	w.await("metrics", `mcpvisor_sessions{mcpvisor_server="good",mcpvisor_state="ready"} 1\n`)
 
 	w.check(w.cmd.Process.Signal(syscall.SIGTERM))

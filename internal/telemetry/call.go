@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -78,9 +77,7 @@ func (c *Call) Open(limit time.Duration, wake func()) {
 	}
 	c.awaited.Store(!c.t.stalled.Load())
 	late := time.AfterFunc(min(limit, patience), func() {
-		if limit >= patience {
-			c.t.stalled.Store(true)
-		}
+		c.t.stalled.Store(true)
 		release()
 	})
 	listed := c.listed
@@ -100,8 +97,9 @@ func (c *Call) Open(limit time.Duration, wake func()) {
 	}
 }
 
-// Held reports whether the call should wait for its span before it is sent.
-func (c *Call) Held() bool { return c != nil && c.awaited.Load() }
+// Held reports whether the call should wait for its span before it is sent. Once
+// any span is late none does, or a call would use up the time of those behind it.
+func (c *Call) Held() bool { return c != nil && c.awaited.Load() && !c.t.stalled.Load() }
 
 // Know says whether the server lists the call's tool or prompt, and which version it speaks.
 func (c *Call) Know(listed bool, protocol string) { c.listed, c.protocol = listed, protocol }
@@ -206,7 +204,7 @@ func (c *Call) startSpan(listed bool) {
 	c.span.Store(s)
 }
 
-func printable(s string) string { return strings.ToValidUTF8(text.Head(s, maxNameSize), "?") }
+func printable(s string) string { return text.Line(text.Head(s, maxNameSize)) }
 
 func (c *Call) endSpan() {
 	s := c.span.Load()

@@ -94,18 +94,29 @@ func (g gauges) observe(o metric.Observer, statuses []messages.Status) {
 	}
 }
 
+// Started reports a server's restarts as zero, since a rate misses the step that begins a series.
+func (t *Telemetry) Started(server string) {
+	t.countRestarts(server, causePlanned, 0)
+	t.countRestarts(server, causeFailure, 0)
+}
+
 // Restarted counts a session that replaces another.
 func (t *Telemetry) Restarted(server string, afterFailure bool) {
-	if t == nil || t.measures == nil {
-		return
-	}
-	cause := "planned"
+	cause := causePlanned
 	if afterFailure {
-		cause = "failure"
+		cause = causeFailure
 	}
-	t.measures.add(func() {
-		t.restarts.Add(context.Background(), 1, metric.WithAttributes(keyServer.String(server), keyCause.String(cause)))
-	})
+	t.countRestarts(server, cause, 1)
+}
+
+const causePlanned, causeFailure = "planned", "failure"
+
+func (t *Telemetry) countRestarts(server, cause string, n int64) {
+	if t != nil && t.measures != nil {
+		t.measures.add(func() {
+			t.restarts.Add(context.Background(), n, metric.WithAttributes(keyServer.String(server), keyCause.String(cause)))
+		})
+	}
 }
 
 // SessionEnded measures a session that had connected. failure is nil if it was ended on purpose.

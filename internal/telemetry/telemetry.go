@@ -17,6 +17,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/mcpvisor/mcpvisor/internal/guard"
+	"github.com/mcpvisor/mcpvisor/internal/text"
 	"github.com/mcpvisor/mcpvisor/internal/version"
 	"github.com/mcpvisor/mcpvisor/messages"
 )
@@ -113,7 +114,7 @@ const (
 )
 
 // label returns a call's tool or prompt if that may be a label. A caller can make
-// up names, and a server can keep changing those that it lists.
+// up names, a server can keep changing those that it lists, and /metrics is read in terminals.
 func (t *Telemetry) label(c *Call, listed bool) string {
 	if !listed || len(c.name) > maxNameSize {
 		return other
@@ -125,7 +126,7 @@ func (t *Telemetry) label(c *Call, listed bool) string {
 		names = map[string]struct{}{}
 		t.names[c.server] = names
 	}
-	if _, known := names[c.name]; !known && len(names) >= maxNames {
+	if _, known := names[c.name]; !known && (len(names) >= maxNames || text.Line(c.name) != c.name) {
 		return other
 	}
 	names[c.name] = struct{}{}
