@@ -20,7 +20,7 @@ COPY --from=build --chown=65532:65532 /out/home /home/mcpvisor
 ENV HOME=/home/mcpvisor
 USER 65532:65532
 EXPOSE 8080 9090
-# It is its own init, so it needs no --init.
+# It is its own init, so it needs no --init. Its drain needs --stop-timeout 40.
 ENTRYPOINT ["/usr/local/bin/mcpvisor"]
 CMD ["serve", "--config", "/etc/mcpvisor/servers.json", \
      "--listen", ":8080", "--tokens", "/etc/mcpvisor/tokens", \
