@@ -60,7 +60,10 @@ func (b gatedBody) Read(p []byte) (int, error) {
 
 // attach gives a request its body, behind the gate, and returns the context to send it with.
 func (g *gate) attach(ctx context.Context, request *http.Request, body []byte, traced bool) context.Context {
-	request.GetBody = func() (io.ReadCloser, error) { return gatedBody{g, bytes.NewReader(body)}, nil }
+	request.GetBody = func() (io.ReadCloser, error) {
+		g.wrote.Do(func() { g.first.Reset(nil) }) // a first body that never began leaves the gate to this one
+		return gatedBody{g, bytes.NewReader(body)}, nil
+	}
 	request.ContentLength = int64(len(body))
 	if !traced {
 		request.Body, _ = request.GetBody()

@@ -1,0 +1,29 @@
+package httplink
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptrace"
+	"testing"
+
+	"github.com/mcpvisor/mcpvisor/internal/wire"
+)
+
+// Over HTTP/2, net/http takes a second body when a connection is told to go away,
+// whether or not it has begun to write the request there.
+func TestSecondBodyGoesOutOnlyIfTheFirstNeverBegan(t *testing.T) {
+	for began, want := range map[bool]string{false: "call", true: ""} {
+		g, request := &gate{receipt: new(wire.Receipt)}, new(http.Request)
+		trace := httptrace.ContextClientTrace(g.attach(t.Context(), request, []byte("call"), true))
+		if began {
+			trace.WroteHeaders()
+		}
+		second, _ := request.GetBody()
+		trace.WroteHeaders()
+		got, _ := io.ReadAll(second)
+		first, _ := io.ReadAll(request.Body)
+		if string(got) != want || string(first)+string(got) != "call" || !g.receipt.Sent() {
+			t.Errorf("began %v: the bodies are %q and %q, and sent is %v", began, first, got, g.receipt.Sent())
+		}
+	}
+}
