@@ -35,8 +35,32 @@ type position struct {
 	retry  time.Duration
 }
 
-// events reads a stream of server-sent events, whose lines end in LF or CRLF.
+// lineFeeds reads a stream whose lines end in LF, CRLF or CR as if all ended in LF.
+type lineFeeds struct {
+	r       io.Reader
+	afterCR bool
+}
+
+func (l *lineFeeds) Read(p []byte) (int, error) {
+	n, err := l.r.Read(p)
+	kept := 0
+	for rest := p[:n]; len(rest) > 0; {
+		if l.afterCR {
+			rest = bytes.TrimPrefix(rest, []byte("\n"))
+		}
+		var text []byte
+		text, rest, l.afterCR = bytes.Cut(rest, []byte("\r"))
+		if kept += copy(p[kept:], text); l.afterCR {
+			p[kept] = '\n'
+			kept++
+		}
+	}
+	return kept, err
+}
+
+// events reads a stream of server-sent events.
 type events struct {
+	source lineFeeds
 	lines  *wire.Lines
 	limits wire.Limits
 	at     *position
@@ -47,7 +71,9 @@ type events struct {
 }
 
 func newEvents(r io.Reader, limits wire.Limits, at *position) *events {
-	return &events{lines: wire.NewLines(r, limits.MaxBytes+len("data: \r")), limits: limits, at: at}
+	s := &events{source: lineFeeds{r: r}, limits: limits, at: at}
+	s.lines = wire.NewLines(&s.source, limits.MaxBytes+len("data: "))
+	return s
 }
 
 // next returns the next event that has data.
@@ -58,9 +84,6 @@ func (s *events) next() (e event, _ error) {
 		// Some servers leave out the blank line after their last event.
 		if err != nil && (!errors.Is(err, io.EOF) || !json.Valid(e.data)) {
 			return event{}, err
-		}
-		if !more {
-			line = bytes.TrimSuffix(line, []byte("\r"))
 		}
 		if len(line) == 0 {
 			if s.at.lastID = id; e.data != nil {
@@ -111,7 +134,7 @@ func (s *events) discard(fail func(*jsonrpc.Response)) error {
 			return err
 		}
 		if data = piece; !midLine {
-			if len(bytes.TrimSuffix(piece, []byte("\r"))) == 0 {
+			if len(piece) == 0 {
 				return nil
 			}
 			var field []byte

@@ -33,6 +33,7 @@ func parsed(r io.Reader) string {
 var streams = map[string]string{
 	"\ufeffevent: endpoint\r\ndata: /x\r\n\r\n: hello\n\ndata:a\ndata\ndata:  b\n\n": "endpoint(/x) (a\n\n b) @ 0s",
 	"id: 1\nretry: 500\n\nid: 2\ndata: {\"cut":                                       "@1 500ms",
+	"data: a\rdata: b\r\ndata: c\n\rid: 1\r\r\ndata: d\r\r":                          "(a\nb\nc) (d) @1 0s",
 	"id: 1\ndata: {}": "({}) @1 0s",
 	"id: a\x00\nretry: -1\nevent: x\n\ndata: 1\n\n":                                                  "(1) @ 0s",
 	"data: {\"result\":\"" + strings.Repeat("x", 9000) + "\",\r\ndata: \"id\":7}\r\n\r\ndata: 1\n\n": "too large: 7 (1) @ 0s",
