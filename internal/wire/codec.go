@@ -110,9 +110,10 @@ func (l Limits) message(o *outline, text []byte) jsonrpc.Message {
 		return nil
 	}
 	id := ParseID(o.value(text, memberID))
-	if o.has(memberMethod) {
+	// Servers that have one type for all messages give their replies an empty method.
+	if method := o.value(text, memberMethod); o.has(memberMethod) && (!isEmpty(method) || !o.hasOutcome()) {
 		request := &jsonrpc.Request{ID: id, Params: o.value(text, memberParams)}
-		if problem != nil || json.Unmarshal(o.value(text, memberMethod), &request.Method) != nil {
+		if problem != nil || json.Unmarshal(method, &request.Method) != nil {
 			return nil
 		}
 		return request
@@ -126,6 +127,8 @@ func (l Limits) message(o *outline, text []byte) jsonrpc.Message {
 	}
 	return reply
 }
+
+func isEmpty(value []byte) bool { return string(value) == "null" || string(value) == `""` }
 
 func outcome(result, failure []byte) ([]byte, error) {
 	if failure != nil && string(failure) != "null" {

@@ -66,6 +66,8 @@ type outline struct {
 
 func (o *outline) has(m member) bool { return o.spans[m].from > 0 }
 
+func (o *outline) hasOutcome() bool { return o.has(memberResult) || o.has(memberError) }
+
 // value returns a member of the text that the outline was fed, or nil.
 func (o *outline) value(text []byte, m member) []byte {
 	if s := o.spans[m]; s.to > s.from {

@@ -45,6 +45,9 @@ var long = strings.Repeat(`\"id\":9,\\`, 1000)
 var framings = map[string]string{
 	`{"jsonrpc":"2.0","id":1,"result":{"id":2}}`:                                     `1 {"id":2}`,
 	"\ufeff { \"result\" : [] , \"id\" : \"a\\\"b\" , \"jsonrpc\" : \"2.0\" }\r\n\n": `a"b []`,
+	`{"jsonrpc":"2.0","id":1,"method":null,"params":null,"result":{},"error":null}`:  `1 {}`,
+	`{"jsonrpc":"2.0","id":1,"method":"","error":{"code":3,"message":"no"}}`:         `1 no`,
+	`{"jsonrpc":"2.0","id":1,"method":"m","params":{},"result":null,"error":null}`:   `1 m {}`,
 	`{"jsonrpc":"2.0","id":1.0,"result":{},"error":null}`:                            `1 {}`,
 	`{"jsonrpc":"2.0","id":1,"error":{"code":3,"message":"no"}}`:                     `1 no`,
 	`{"jsonrpc":"2.0","id":1,"method":"a\/b","params":{"x":"}"}}`:                    `1 a/b {"x":"}"}`,
