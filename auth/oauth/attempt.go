@@ -95,7 +95,7 @@ func (s *person) authorize(ctx context.Context, a attempt) (auth.Record, error) 
 		// Named alone, it would displace the issuer's default scopes.
 		wanted = wanted.with([]string{"offline_access"})
 	}
-	record, err := s.identify(ctx, a, door.url)
+	record, err := s.identify(ctx, a, door.url, wanted)
 	if err != nil {
 		return record, err
 	}
@@ -141,14 +141,16 @@ func (s *person) approve(ctx context.Context, a attempt, door *door, r auth.Reco
 	})
 }
 
-// identify returns a record that holds only the client to log in as.
-func (s *person) identify(ctx context.Context, a attempt, redirect string) (auth.Record, error) {
+// identify returns a record that holds only the client to log in as. An issuer may hold
+// a client to the scopes that it registered, so one that wants more registers anew.
+func (s *person) identify(ctx context.Context, a attempt, redirect string, wanted scopes) (auth.Record, error) {
+	outgrown := a.stored.Scope != "" && len(a.missing) > 0 && a.RegistrationEndpoint != ""
 	switch old := a.stored; {
 	case s.config.Client.ID != "":
 		return auth.Record{ClientID: s.config.Client.ID, AuthMethod: s.config.Client.method(a.TokenEndpointAuthMethodsSupported)}, nil
 	case s.config.MetadataURL != "" && a.ClientIDMetadataDocumentSupported:
 		return auth.Record{ClientID: s.config.MetadataURL, AuthMethod: methodNone}, nil
-	case old.RedirectURL == redirect && (old.ClientExpiry.IsZero() || time.Until(old.ClientExpiry) > loginTimeout):
+	case old.RedirectURL == redirect && !outgrown && (old.ClientExpiry.IsZero() || time.Until(old.ClientExpiry) > loginTimeout):
 		return auth.Record{
 			ClientID: old.ClientID, AuthMethod: old.AuthMethod,
 			ClientSecret: old.ClientSecret, ClientExpiry: old.ClientExpiry, RedirectURL: redirect,
@@ -156,10 +158,14 @@ func (s *person) identify(ctx context.Context, a attempt, redirect string) (auth
 	case a.RegistrationEndpoint == "":
 		return auth.Record{}, needsLogin(fmt.Sprintf("issuer %.200q does not register clients, so it needs a client ID", a.Issuer))
 	}
-	return s.register(ctx, a, redirect)
+	record, err := s.register(ctx, a, redirect, wanted)
+	if len(wanted) > 0 && errors.Is(err, messages.ErrNeedsLogin) {
+		return s.register(ctx, a, redirect, nil) // others let no client choose its scopes
+	}
+	return record, err
 }
 
-func (s *person) register(ctx context.Context, a attempt, redirect string) (auth.Record, error) {
+func (s *person) register(ctx context.Context, a attempt, redirect string, wanted scopes) (auth.Record, error) {
 	supported, method := a.TokenEndpointAuthMethodsSupported, methodNone
 	if len(supported) > 0 && !slices.Contains(supported, methodNone) {
 		method = secretMethod(supported)
@@ -168,7 +174,7 @@ func (s *person) register(ctx context.Context, a attempt, redirect string) (auth
 	client := *s.finder.client
 	client.Transport = watch
 	got, err := oauthex.RegisterClient(ctx, a.RegistrationEndpoint, &oauthex.ClientRegistrationMetadata{
-		ClientName: cmp.Or(s.config.Name, "mcpvisor"), ApplicationType: "native", RedirectURIs: []string{redirect},
+		ClientName: cmp.Or(s.config.Name, "mcpvisor"), ApplicationType: "native", RedirectURIs: []string{redirect}, Scope: wanted.String(),
 		GrantTypes: []string{"authorization_code", "refresh_token"}, ResponseTypes: []string{"code"}, TokenEndpointAuthMethod: method,
 	}, &client)
 	if err != nil {

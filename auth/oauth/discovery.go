@@ -111,7 +111,7 @@ func (f *finder) discover(ctx context.Context, c challenge, preferred string) (*
 	if c.metadataURL != "" {
 		urls = slices.Compact(slices.Insert(urls, 0, c.metadataURL))
 	}
-	resource, err := firstDocument[oauthex.ProtectedResourceMetadata](ctx, f.web, urls)
+	resource, err := firstDocument[oauthex.ProtectedResourceMetadata](ctx, f.web, urls, "resource", "authorization_servers")
 	if err != nil {
 		return nil, err
 	}
@@ -182,7 +182,8 @@ func (w *web) metadata(ctx context.Context, issuer string) (*oauthex.AuthServerM
 	}
 	root, path := origin(u), strings.TrimSuffix(u.EscapedPath(), "/")
 	const oauth, openID = "/.well-known/oauth-authorization-server", "/.well-known/openid-configuration"
-	meta, err := firstDocument[oauthex.AuthServerMeta](ctx, w, slices.Compact([]string{root + oauth + path, root + openID + path, root + path + openID}))
+	urls := slices.Compact([]string{root + oauth + path, root + openID + path, root + path + openID})
+	meta, err := firstDocument[oauthex.AuthServerMeta](ctx, w, urls, "issuer", "token_endpoint")
 	switch {
 	case err != nil:
 		return nil, err

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -109,16 +110,19 @@ func origin(u *url.URL) string {
 	return u.Scheme + "://" + strings.TrimSuffix(strings.ToLower(u.Host), defaultPort)
 }
 
-// firstDocument returns the first JSON document found at urls, or nil. An outage
-// is an error, lest it be mistaken for a server that has no such document.
-func firstDocument[T any](ctx context.Context, w *web, urls []string) (*T, error) {
+// firstDocument returns the first JSON document found at urls that has one of the
+// members, or nil. An outage is an error, lest it be mistaken for a server that has no such document.
+func firstDocument[T any](ctx context.Context, w *web, urls []string, members ...string) (*T, error) {
 	for _, u := range urls {
 		body, err := w.get(ctx, u)
 		if err != nil {
 			return nil, err
 		}
-		// Many sites answer any path with their front page.
-		if doc := new(T); json.Unmarshal(body, doc) == nil {
+		// Many sites answer any path with their front page, or with their status in JSON.
+		var all map[string]json.RawMessage
+		_ = json.Unmarshal(body, &all)
+		isMeant := slices.ContainsFunc(members, func(name string) bool { return all[name] != nil })
+		if doc := new(T); isMeant && json.Unmarshal(body, doc) == nil {
 			return doc, nil
 		}
 	}
@@ -186,5 +190,9 @@ func (w *web) token(ctx context.Context, e endpoint, grant url.Values) (*oauth2.
 	}
 	secrets.Add(token.AccessToken)
 	secrets.Add(token.RefreshToken)
+	// Issuers give their bearer tokens all kinds of names, so only the types known to need a key are refused.
+	if kind := strings.ToLower(token.TokenType); kind == "dpop" || kind == "mac" {
+		return nil, needsLogin("the issuer gave a token of type " + kind + ", and only bearer tokens are supported")
+	}
 	return token, bearer.Check(token.AccessToken)
 }
