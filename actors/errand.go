@@ -70,7 +70,8 @@ const maxLeashes = 64
 
 func (s *session) returned(e *errand) {
 	s.tasks--
-	if e.Err() == nil && len(s.leashes) < maxLeashes {
+	// The host's middleware may wait for a call's context to end, or keep it.
+	if e.Err() == nil && len(s.leashes) < maxLeashes && len(s.spec.Config.Sending) == 0 {
 		s.leashes = append(s.leashes, e.leash)
 	} else {
 		e.cancel(nil)
