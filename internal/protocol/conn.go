@@ -244,6 +244,9 @@ func (c *Conn) withMeta(call *Call) mcp.Params {
 		meta[mcp.MetaKeyLogLevel] = *level
 	}
 	maps.Copy(meta, params.GetMeta())
+	// What a host passes on of a modern client's request would make a legacy one look modern.
+	delete(meta, mcp.MetaKeyProtocolVersion)
+	delete(meta, mcp.MetaKeyClientCapabilities)
 	maps.Copy(meta, c.meta)
 	if has := call.Capabilities; has != nil && c.meta != nil {
 		meta[mcp.MetaKeyClientCapabilities] = declaration{has.Elicitation, has.Sampling, has.RootsV2}

@@ -92,15 +92,14 @@ func decodeResult(method string, raw []byte, empty mcp.Result, notes *pageNotes,
 		page := new(mcp.ListResourceTemplatesResult)
 		return page, decodePage(raw, messages.ResourceTemplates, notes, &page.ResourceTemplates)
 	case "resources/read":
-		var head resultHead
-		if err := cmp.Or(checkCount(raw, "contents", maxItems), unmarshal(raw, &head)); err != nil {
-			return nil, err
-		}
-		if err := head.check(); err != nil {
+		if err := cmp.Or(checkCount(raw, "contents", maxItems), checkKind(raw, true)); err != nil {
 			return nil, err
 		}
 		result = new(mcp.ReadResourceResult)
 	case "completion/complete":
+		if err := checkKind(raw, false); err != nil {
+			return nil, err
+		}
 		result = new(mcp.CompleteResult)
 	case wire.MethodInitialize:
 		result = new(mcp.InitializeResult)
@@ -130,6 +129,17 @@ func (h *resultHead) check() error {
 		return fmt.Errorf("%w: the result has the unknown type %q", messages.ErrProtocol, text.Head(h.ResultType, 64))
 	}
 	return nil
+}
+
+func checkKind(raw []byte, mayAsk bool) error {
+	var head resultHead
+	if err := unmarshal(raw, &head); err != nil {
+		return err
+	}
+	if head.needsInput() && !mayAsk {
+		return fmt.Errorf("%w: the result asks for input, which this method may not", messages.ErrProtocol)
+	}
+	return head.check()
 }
 
 type toolResult[Block any] struct {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -73,6 +74,7 @@ type handshake struct {
 	tasks *sync.WaitGroup
 
 	meta    mcp.Meta
+	foreign []string // the versions that the server named, if this client has none of them
 	probe   Call
 	probing atomic.Bool // the probe is all that has been sent, and is unanswered
 	ignored atomic.Bool // initialize has been sent for want of an answer
@@ -156,9 +158,10 @@ func (h *handshake) steer(next mcp.MethodHandler) mcp.MethodHandler {
 			return h.discover(ctx, func(ctx context.Context) (mcp.Result, error) { return next(ctx, method, req) })
 		}
 		result, err = next(ctx, method, req)
-		if hello, ok := result.(*mcp.InitializeResult); ok && !slices.Contains(mcp.SupportedProtocolVersions(), hello.ProtocolVersion) {
-			err = fmt.Errorf("%w: the server speaks version %q, and this client %v", messages.ErrProtocol,
-				text.Head(hello.ProtocolVersion, 64), mcp.SupportedProtocolVersions())
+		if hello, ok := result.(*mcp.InitializeResult); ok && !isSupported(hello.ProtocolVersion) {
+			err = errNoCommonVersion(hello.ProtocolVersion)
+		} else if err != nil && method == wire.MethodInitialize && len(h.foreign) > 0 {
+			err = fmt.Errorf("%w: %w", errNoCommonVersion(h.foreign...), err)
 		}
 		if hello, ok := result.(*mcp.InitializeResult); ok && err == nil && h.tap.remote != nil {
 			h.tap.remote.Established(hello.ProtocolVersion)
@@ -197,6 +200,7 @@ func (h *handshake) discover(ctx context.Context, send func(context.Context) (mc
 			if h.tap.life.Err() == nil {
 				h.probing.Store(false)
 				h.judgeFault(o.err)
+				h.foreign = foreignVersions(o.result, o.err)
 			}
 			return o.result, o.err
 		case <-poll.C:
@@ -249,3 +253,28 @@ func (h *handshake) hasProbe() bool {
 }
 
 func isModern(version string) bool { return version >= wire.FirstModern }
+
+func isSupported(version string) bool {
+	return slices.Contains(mcp.SupportedProtocolVersions(), version)
+}
+
+// foreignVersions returns the versions that the answer to a probe names, unless one of them is supported.
+func foreignVersions(result mcp.Result, err error) []string {
+	var refusal mcp.UnsupportedProtocolVersionData
+	if answer, ok := errors.AsType[*jsonrpc.Error](err); ok && answer.Code == mcp.CodeUnsupportedProtocolVersion {
+		_ = unmarshal(answer.Data, &refusal)
+	}
+	named := refusal.Supported
+	if found, ok := result.(*mcp.DiscoverResult); ok && found != nil {
+		named = found.SupportedVersions
+	}
+	if slices.ContainsFunc(named, isSupported) {
+		return nil
+	}
+	return named
+}
+
+func errNoCommonVersion(theirs ...string) error {
+	return fmt.Errorf("%w: the server speaks version %q, and this client %v", messages.ErrProtocol,
+		text.Head(strings.Join(theirs, ", "), 64), mcp.SupportedProtocolVersions())
+}

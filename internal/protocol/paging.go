@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -24,16 +25,18 @@ const (
 	maxTTL          = 365 * 24 * time.Hour
 )
 
-// pageNotes is what a page said that the SDK's types have no place for.
+// pageNotes is what a page and its request say that the SDK's types have no place for.
 type pageNotes struct {
-	room      int // how many more items the listing may have
-	size      int
-	cursor    string
-	ttl       *float64
-	private   bool
-	mirrors   bool // the connection repeats arguments in headers
-	withheld  []messages.Withheld
-	needsTask map[*mcp.Tool]bool
+	room        int  // how many more items the listing may have
+	emptyCursor bool // it is asked for with a cursor of ""
+	size        int
+	first       string // the name of its first sound item
+	next        *string
+	ttl         *float64
+	private     bool
+	mirrors     bool // the connection repeats arguments in headers
+	withheld    []messages.Withheld
+	needsTask   map[*mcp.Tool]bool
 }
 
 // Declares reports whether the server says that it has a listing.
@@ -51,6 +54,14 @@ func (c *Conn) Declares(list messages.List) bool {
 // List fetches every page of a listing. One that the server does not have is empty.
 func (c *Conn) List(ctx context.Context, list messages.List) (*Listing, error) {
 	c.changed[list].Store(false)
+	listing, err := c.fetchPages(ctx, list)
+	if err == nil && list == messages.Tools && c.mirrors() {
+		c.tools.Store(listing)
+	}
+	return listing, err
+}
+
+func (c *Conn) fetchPages(ctx context.Context, list messages.List) (*Listing, error) {
 	listing := &Listing{List: list}
 	if !c.Declares(list) {
 		return listing, nil
@@ -58,34 +69,44 @@ func (c *Conn) List(ctx context.Context, list messages.List) (*Listing, error) {
 	seen := map[[sha256.Size]byte]bool{}
 	cursor, size := "", 0
 	for range c.config.MaxPages {
-		call := &Call{Params: listParams(list, cursor), page: &pageNotes{room: c.config.MaxItems - len(listing.Items) - len(listing.Withheld)}}
-		page, err := c.Do(ctx, call)
+		emptyCursor := cursor == "" && len(seen) > 0
+		notes := &pageNotes{room: c.config.MaxItems - len(listing.Items) - len(listing.Withheld), emptyCursor: emptyCursor}
+		page, err := c.Do(ctx, &Call{Params: listParams(list, cursor), page: notes})
+		// A server that means "" for the end refuses it, or starts over.
+		repeats := err == nil && notes.next != nil && seen[sha256.Sum256([]byte(*notes.next))]
+		if emptyCursor && (repeats || errors.As(err, new(*jsonrpc.Error)) || listing.Find(notes.first) != nil) {
+			return listing, nil
+		}
 		if list == messages.ResourceTemplates && errors.Is(err, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound}) {
 			return listing, nil // templates have no capability of their own to leave out
 		}
 		if err != nil {
 			return nil, err
 		}
-		if size += call.page.size; size > max(minListingBytes, c.config.MaxBytes) {
+		if size += notes.size; size > max(minListingBytes, c.config.MaxBytes) {
 			return nil, fmt.Errorf("%w: the listing is larger than %d bytes", messages.ErrLimit, max(minListingBytes, c.config.MaxBytes))
 		}
-		call.page.mirrors = c.mirrors()
-		listing.addPage(page, call.page, c.Modern())
+		notes.mirrors = c.mirrors()
+		listing.addPage(page, notes, c.Modern())
 
-		// The specification allows "" as a cursor, but the SDK cannot send it, and servers use it for the end.
-		if cursor = call.page.cursor; cursor == "" {
-			if list == messages.Tools && c.mirrors() {
-				c.tools.Store(listing)
-			}
+		switch {
+		case notes.next == nil, *notes.next == "" && (repeats || !c.Modern()): // only the modern protocol says that "" is a cursor
 			return listing, nil
-		}
-		digest := sha256.Sum256([]byte(cursor))
-		if seen[digest] {
+		case repeats:
 			return nil, fmt.Errorf("%w: the listing's cursors run in a cycle", messages.ErrProtocol)
 		}
-		seen[digest] = true
+		cursor = *notes.next
+		seen[sha256.Sum256([]byte(cursor))] = true
 	}
 	return nil, fmt.Errorf("%w: the listing has more than %d pages (Policy.MaxPages)", messages.ErrLimit, c.config.MaxPages)
+}
+
+// withEmptyCursor adds to encoded params what the SDK's types leave out.
+func withEmptyCursor(params []byte) []byte {
+	if members, ok := bytes.CutPrefix(params, []byte(`{"`)); ok {
+		return append([]byte(`{"cursor":"","`), members...)
+	}
+	return params
 }
 
 func (l *Listing) addPage(page mcp.Result, notes *pageNotes, modern bool) {
@@ -154,7 +175,7 @@ func nameOf[T listed](value *T) string {
 func decodePage[T listed](raw []byte, list messages.List, notes *pageNotes, items *[]*T) error {
 	var members map[string]json.RawMessage
 	var head struct {
-		NextCursor string   `json:"nextCursor"`
+		NextCursor *string  `json:"nextCursor"`
 		TTL        *float64 `json:"ttlMs"`
 		Scope      string   `json:"cacheScope"`
 	}
@@ -168,7 +189,7 @@ func decodePage[T listed](raw []byte, list messages.List, notes *pageNotes, item
 	if err := unmarshal(members[string(list)], &entries); err != nil {
 		return fmt.Errorf("it has no array of %s", list)
 	}
-	*notes = pageNotes{room: notes.room, size: len(raw), cursor: head.NextCursor, ttl: head.TTL, private: head.Scope == "private"}
+	*notes = pageNotes{room: notes.room, size: len(raw), next: head.NextCursor, ttl: head.TTL, private: head.Scope == "private"}
 	for i, entry := range entries {
 		item := new(T)
 		if err := decodeItem(entry, item, notes); err != nil {
@@ -177,7 +198,7 @@ func decodePage[T listed](raw []byte, list messages.List, notes *pageNotes, item
 			notes.withheld = append(notes.withheld, withheld(cmp.Or(nameOf(item), label.URI, label.Name, fmt.Sprintf("(item %d)", i+1)), reason(err)))
 			continue
 		}
-		*items = append(*items, item)
+		*items, notes.first = append(*items, item), cmp.Or(notes.first, nameOf(item))
 	}
 	return nil
 }

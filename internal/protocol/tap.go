@@ -123,6 +123,8 @@ func (t *tap) Write(ctx context.Context, msg jsonrpc.Message) error {
 		if m.IsCall() {
 			if t.track(r, m.ID); r.text != nil {
 				m.Method, m.Params = methodCallTool, r.text
+			} else if page := r.call.page; page != nil && page.emptyCursor {
+				m.Params = withEmptyCursor(m.Params)
 			}
 			return t.send(ctx, m, &r.call.Receipt)
 		}
