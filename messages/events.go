@@ -120,7 +120,8 @@ type CallReplayed struct {
 }
 
 // ElicitationCompleted reports that a person has finished what a URL question
-// sent them to do. ID is that question's ElicitationID.
+// sent them to do. ID is that question's ElicitationID, on the server's word: ignore
+// one that you do not know, or have had before.
 type ElicitationCompleted struct {
 	Origin
 	ID string

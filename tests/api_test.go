@@ -20,7 +20,7 @@ func TestAPIIsAsRecorded(t *testing.T) {
 	out, err := exec.Command("go", "list", "-f", "{{if ne .Name `main`}}{{.ImportPath}}{{end}}", module+"...").Output()
 	must(t, err)
 	var public []string
-	for _, path := range strings.Fields(string(out)) {
+	for path := range strings.FieldsSeq(string(out)) {
 		if !regexp.MustCompile(`/(internal|tests)\b`).MatchString(path) {
 			public = append(public, path)
 		}
