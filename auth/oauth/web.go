@@ -20,6 +20,7 @@ import (
 
 	"github.com/mcpvisor/mcpvisor/internal/bearer"
 	"github.com/mcpvisor/mcpvisor/internal/credential"
+	"github.com/mcpvisor/mcpvisor/internal/loopback"
 )
 
 const (
@@ -95,10 +96,7 @@ func checkScheme(u *url.URL, allowHTTP bool) error {
 	return nil
 }
 
-func isLoopback(u *url.URL) bool {
-	ip, _ := netip.ParseAddr(u.Hostname())
-	return ip.IsLoopback() || strings.EqualFold(u.Hostname(), "localhost")
-}
+func isLoopback(u *url.URL) bool { return loopback.Is(u.Hostname()) }
 
 func isLocal(u *url.URL) bool {
 	ip, _ := netip.ParseAddr(u.Hostname())
