@@ -122,7 +122,8 @@ func New(options Options) (*Supervisor, error) {
 		return nil, fmt.Errorf("supervisor: Options.TracerProvider or MeterProvider: %w", err)
 	}
 	if t.system == nil {
-		t.system = actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
+		// A dead letter keeps a goroutine for the throttle's interval, which would outlive Close.
+		t.system = actor.NewActorSystem(actor.WithDeadLetterThrottleInterval(time.Nanosecond), actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
 			return log.Slog("protoactor", func(s string) string { return s })
 		}))
 	}

@@ -4,12 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"runtime"
 	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
+	"github.com/asynkron/protoactor-go/actor"
 	"github.com/rs/zerolog"
 
 	"github.com/mcpvisor/mcpvisor/supervisor"
@@ -20,6 +23,17 @@ func TestGoroutineThatOutlivesItsBubbleIsFound(t *testing.T) {
 	if !strings.Contains(left, t.Name()) {
 		t.Errorf("left behind: %q", left)
 	}
+}
+
+func TestDeadLettersGoroutineIsNotTakenForTheSupervisors(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		system := actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }))
+		system.Root.Send(system.NewLocalPID("nobody"), "hello")
+		defer time.Sleep(2 * time.Second)
+		if left := lingering(); left != "" || !strings.Contains(stacks(true), "NewThrottle") {
+			t.Errorf("left behind: %q", left)
+		}
+	})
 }
 
 func TestSupervisorsGoroutineIsFoundUntilItEnds(t *testing.T) {
@@ -52,6 +66,7 @@ func inBubble(t *testing.T, f func()) (left string) {
 
 // lingering returns the stacks of the supervisor's goroutines in this bubble. The
 // end of the bubble would miss one that outlives Close, and then ends by itself.
+// The one that a dead letter starts belongs to the host's actor system.
 func lingering() string {
 	synctest.Wait()
 	all := goroutinesOf(bubbleOf(stacks(false)))
@@ -61,7 +76,7 @@ func lingering() string {
 	return strings.Join(slices.DeleteFunc(all, func(stack string) bool {
 		has := func(frame string) bool { return strings.Contains(stack, frame) }
 		return has("tests/sim.") || has("mcpvisor/chaos.") || has("synctest.Run") || has("synctest.Test") ||
-			has("actor.NewThrottle") || callbackIsStuck && has("guard.Finish")
+			has("actor/throttler.go") || callbackIsStuck && has("guard.Finish")
 	}), "\n\n")
 }
 
